@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OLDEST := .venv-oldest/bin
+
+.PHONY: demo test lint test-classic test-connect test-oldest bench bench-quick
+
+demo: .venv/local
+	$(BIN)/repeval demo
+
+test: lint test-classic test-connect
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-classic: .venv/dev
+	$(BIN)/pytest -q $(ARGS)
+
+# Over Spark Connect, with caching and settings refused as on serverless compute. MARK= runs every test that way.
+test-connect: MARK ?= core
+test-connect: .venv/dev
+	$(BIN)/pytest -q --connect -m "$(MARK)" $(ARGS)
+
+# Spark 3.5, Delta 3.3 and the dependency floors. Needs Python 3.11. MARK=quick runs the part that CI does.
+test-oldest: .venv-oldest/ready
+	$(OLDEST)/pytest -q -m "$(MARK)" $(ARGS)
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-quick: .venv/bench
+	$(BIN)/python -m benchmarks --quick $(ARGS)
+
+.venv/local: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[local]"
+	touch $@
+
+.venv/dev: .venv/local
+	$(BIN)/pip install -q -e ".[local,connect,dev]"
+	touch $@
+
+.venv/bench: .venv/local
+	$(BIN)/pip install -q -e ".[local,bench]"
+	touch $@
+
+.venv-oldest/ready: pyproject.toml tests/oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST)/pip install -q -r tests/oldest.txt -e .
+	touch $@

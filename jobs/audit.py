@@ -1,0 +1,8 @@
+"""`repeval audit` for spark-submit. It takes the same arguments."""
+
+import sys
+
+from repeval_spark.cli import main
+
+if __name__ == "__main__":
+    main(["audit", *sys.argv[1:]])

@@ -1,0 +1,8 @@
+"""`repeval compare` for spark-submit. It takes the same arguments."""
+
+import sys
+
+from repeval_spark.cli import main
+
+if __name__ == "__main__":
+    main(["compare", *sys.argv[1:]])

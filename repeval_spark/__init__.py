@@ -1,0 +1,50 @@
+"""Audit, compare and monitor embeddings in Delta tables, on Spark."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from repeval_spark.errors import CheckFailed, InputError
+from repeval_spark.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from repeval_spark.comparison import compare
+    from repeval_spark.dataset import Dataset
+    from repeval_spark.evaluation import evaluate
+    from repeval_spark.neighbors import nearest_neighbors
+    from repeval_spark.report import Report
+    from repeval_spark.session import local_session
+    from repeval_spark.store import history
+
+__all__ = [
+    "CheckFailed",
+    "Dataset",
+    "InputError",
+    "Report",
+    "__version__",
+    "compare",
+    "evaluate",
+    "history",
+    "local_session",
+    "nearest_neighbors",
+]
+
+# Loaded on first use: every Python worker imports this package, and needs only its kernels.
+_HOMES = {
+    "Dataset": "dataset",
+    "Report": "report",
+    "compare": "comparison",
+    "evaluate": "evaluation",
+    "history": "store",
+    "local_session": "session",
+    "nearest_neighbors": "neighbors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

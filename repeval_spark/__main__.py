@@ -1,0 +1,5 @@
+"""`python -m repeval_spark`."""
+
+from repeval_spark.cli import main
+
+main()

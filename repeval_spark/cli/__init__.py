@@ -1,0 +1,64 @@
+"""The `repeval` command: parse, call, print."""
+
+import logging
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from repeval_spark import progress
+from repeval_spark.cli import arguments, commands
+from repeval_spark.errors import CheckFailed, InputError, first_line
+from repeval_spark.render.lookup import printable
+
+BROKE, BAD_INPUT, CHECK_FAILED = 1, 2, 3
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Returns None on success and exits otherwise: a Databricks wheel task fails on sys.exit(0)."""
+    options: dict[str, object] = {}
+    try:
+        options = arguments.parse(argv)
+        with _showing_progress(bool(options.get("quiet"))):
+            commands.run(options)
+    except InputError as error:
+        _stop(BAD_INPUT, str(error))
+    except CheckFailed as error:
+        _stop(CHECK_FAILED, f"Check {error}")
+    except Exception as error:
+        if options.get("debug"):
+            traceback.print_exc()
+        _stop(BROKE, f"The run broke: {_cause(error)} (--debug shows the stack trace)")
+
+
+def _cause(error: Exception) -> str:
+    """A worker's error has its cause on the last line of the Python traceback; the JVM's, on the first."""
+    lines = str(error).splitlines()
+    frames = [at for at, line in enumerate(lines) if line.lstrip().startswith('File "')]
+    causes = [line for line in lines[frames[-1] :] if line and not line[0].isspace()] if frames else []
+    return causes[0] if causes else f"{type(error).__name__}: {first_line(error)}"
+
+
+def _stop(code: int, message: str) -> None:
+    print(f"repeval: {printable(message)}", file=sys.stderr)
+    sys.exit(code)
+
+
+@contextmanager
+def _showing_progress(quiet: bool) -> Iterator[None]:
+    started, level = time.time(), progress.log.level
+
+    class Elapsed(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return f"[{record.created - started:5.0f} s] {printable(record.getMessage())}"
+
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(Elapsed())
+    progress.log.addHandler(handler)
+    progress.log.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        yield
+    finally:
+        progress.log.removeHandler(handler)
+        progress.log.setLevel(level)

@@ -1,0 +1,165 @@
+"""What each subcommand does. Spark is imported late: help, `metrics` and bad settings need none."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from rich.console import Console, RenderableType
+
+from repeval_spark import config, parsing, progress, session
+from repeval_spark.errors import InputError, unknown
+from repeval_spark.metrics import METRICS, Metric
+from repeval_spark.render import console
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from repeval_spark.report import Report
+
+
+def run(options: dict[str, Any]) -> None:
+    command = options.pop("command")
+    if command in ("audit", "compare"):
+        _job(options, comparing=command == "compare")
+    else:
+        {"demo": _demo, "history": _history, "metrics": _metrics}[command](options)
+
+
+def _job(options: dict[str, Any], comparing: bool) -> None:
+    job = config.load_job(options.get("config"), options, comparing)
+    _check_html_target(job.outputs.html)
+    if job.outputs.output is None and any("max_drop" in rule.tests for rule in job.settings.checks):
+        raise InputError("A max_drop check looks back at saved runs. Set output to the results table.")
+    spark, ours = _start()
+    from repeval_spark import comparison, dry_run, evaluation
+
+    _check_tables(spark, job.outputs, ours)
+    compute: Callable[[], Report]
+    if comparing:
+        planned = comparison.plan_comparison(job.datasets[0], job.datasets[1], job.settings)
+        request, sides, compute = planned.request, planned.sides, partial(comparison.run_comparison, planned)
+    else:
+        request, ready = evaluation.plan_audit(job.datasets[0], job.settings)
+        sides, compute = [request.rows], partial(evaluation.run_audit, request, ready)
+    if job.outputs.assignments and not (request.clustered and request.rows.has("vector")):
+        raise InputError("assignments needs clusters of vectors. Add a cluster metric, such as silhouette_squared.")
+    if options["dry_run"]:
+        grids = dry_run.describe(request, sides, comparing)
+        rows = [dict(zip(grid.headers, cells, strict=True)) for grid in grids for cells in grid.rows]
+        _show(options, lambda: rows, lambda: console.tables(grids))
+    else:
+        _deliver(compute(), job.outputs, options)
+
+
+def _deliver(report: "Report", outputs: config.Outputs, options: dict[str, Any]) -> None:
+    from repeval_spark import store
+    from repeval_spark.render import terminal
+
+    try:
+        if outputs.output:
+            report.save(outputs.output)
+        if outputs.assignments:
+            report.save_assignments(outputs.assignments)
+        if outputs.html:
+            report.to_html(outputs.html)
+            progress.step(f"Wrote {outputs.html}")
+    finally:  # a failed write must not cost the figures
+        _show(
+            options,
+            partial(store.records, report.run, report.results),
+            partial(terminal.report, report.run, report.results),
+        )
+    report.raise_for_checks()
+
+
+def _demo(options: dict[str, Any]) -> None:
+    spark, folder = _start()[0], Path(".", options["folder"])
+    from repeval_spark.demo import write_digits
+
+    outputs = {"output": f"{folder}/audits", "html": str(folder / "report.html")}
+    _job(
+        options | outputs | {"source": write_digits(spark, folder), "label": "digit", "dry_run": False}, comparing=False
+    )
+
+
+def _history(options: dict[str, Any]) -> None:
+    runs = parsing.parse_as("runs", options["runs"], parsing.whole(1, 1_000))
+    names = [each.name for name in options.get("metrics", "").split(",") if name for each in _named(name.strip())]
+    _start()
+    from repeval_spark import store
+    from repeval_spark.render.grids import trend_grids
+
+    frame = store.history(options["table"], options.get("name"))
+    trend = store.trends(frame.where(frame["metric"].isin(names)) if names else frame, runs)
+    if trend.empty:
+        raise InputError(f"No saved result in {options['table']} matches. Check --name and --metrics.")
+    rows = trend.astype(object).where(trend.notna(), None).to_dict("records")
+    _show(options, lambda: rows, lambda: console.tables(trend_grids(trend)))
+
+
+def _metrics(options: dict[str, Any]) -> None:
+    chosen = _named(options["name"]) if "name" in options else list(METRICS.values())
+    rows = [(each.name, each.group, each.better, each.description) for each in chosen]
+    grid = console.Grid("", ["metric", "group", "better", "what it is"], [[cell or "" for cell in row] for row in rows])
+    records = [dict(zip(("name", "group", "better", "description"), row, strict=True)) for row in rows]
+    _show(options, lambda: records, lambda: console.tables([grid]))
+
+
+def _named(name: str) -> list[Metric]:
+    chosen = [each for each in METRICS.values() if name in (each.name, each.group)]
+    if not chosen:
+        raise unknown("metric or group", name, [*METRICS, *(each.group for each in METRICS.values())])
+    return chosen
+
+
+def _start() -> tuple["SparkSession", bool]:
+    """The session, and whether it was made for this command and so ends with it."""
+    running = session.running_session()
+    if running is None:
+        progress.step("Starting Spark")
+    return running or session.current_session(), running is None
+
+
+def _check_html_target(path: str | None) -> None:
+    if path is not None:
+        target = Path(path).expanduser().absolute()
+        nearest = next(each for each in (target, *target.parents) if each.exists())
+        if nearest.is_dir() == (nearest == target) or not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write the HTML report to {path}. Give the name of a file in a writable folder.")
+        if target.is_file() and target.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{path} exists and is not an HTML file. Give the report a name that ends in .html.")
+
+
+def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool) -> None:
+    from repeval_spark import store
+    from repeval_spark.data.locations import Location
+
+    targets = {
+        "output": (outputs.output, store.SCHEMA.names),
+        "assignments": (outputs.assignments, store.ASSIGNMENT_COLUMNS),
+    }
+    if outputs.output and outputs.assignments and Location.of(outputs.output) == Location.of(outputs.assignments):
+        raise InputError("output and assignments hold different columns. Give each a table of its own.")
+    for option, (target, columns) in targets.items():
+        if target:
+            if ours and Location.of(target).is_forgotten(spark):
+                raise InputError(
+                    f"This Spark session keeps table names only until it ends, so {target!r} could not be found again. "
+                    f"Give a path: --{option} ./{target}"
+                )
+            store.check_target(spark, target, columns)
+
+
+def _show(options: dict[str, Any], rows: Callable[[], Any], tables: Callable[[], RenderableType]) -> None:
+    if options["json"]:
+        print(json.dumps(rows(), default=lambda moment: pd.Timestamp(moment).isoformat(), allow_nan=False))
+    elif sys.stdout.isatty():
+        Console().print(tables())
+    else:  # a scheduler's log, whose encoding may lack the signs
+        encoding = sys.stdout.encoding or "utf-8"
+        print(console.as_text(tables()).encode(encoding, "backslashreplace").decode(encoding))

@@ -1,0 +1,104 @@
+"""`rs.compare`: whether a new embedding beats an old one."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from repeval_spark import progress
+from repeval_spark.data.keeper import keeping
+from repeval_spark.data.rows import Rows
+from repeval_spark.data.snapshot import session_for
+from repeval_spark.dataset import Dataset, as_dataset
+from repeval_spark.errors import InputError, TooFewRows
+from repeval_spark.metrics import METRICS
+from repeval_spark.report import Report
+from repeval_spark.results import Result
+from repeval_spark.runs import pairing, probing, similarity, twin, views
+from repeval_spark.runs.audit import Audit, Request, audit
+from repeval_spark.runs.differences import differences, probe_errors, resampling_errors
+from repeval_spark.runs.preparation import find_until, showing_range, window_pairs
+from repeval_spark.runs.record import Run, Source
+from repeval_spark.runs.selection import check_rules, select_metrics
+from repeval_spark.runs.verdict import verdict_rows
+from repeval_spark.settings import PROBES, Settings
+
+_DECIDING = ("sdl", "mdl", "epsilon", "probe_loss", "probe_accuracy", "probe_r2")
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    datasets: tuple[Dataset, Dataset]
+    sides: list[Rows]
+    request: Request  # the new side's
+    settings: Settings  # as given; the request's may do less
+
+
+def compare(old: Dataset | Any, new: Dataset | Any, **settings: Any) -> Report:
+    """Score two embeddings of the same rows, and give a verdict. Takes the settings of `evaluate`."""
+    return run_comparison(plan_comparison(as_dataset(old), as_dataset(new), Settings.of(settings)))
+
+
+def plan_comparison(old: Dataset, new: Dataset, settings: Settings) -> Comparison:
+    """Pin the sources, and check the settings against their schemas."""
+    check_rules(settings, comparing=True)
+    if settings.twin is not None:
+        raise InputError("A ready twin sample belongs to one embedding. Use window, or audit each side on its own.")
+    sides = pairing.read_sides(session_for(old, new), old, new, settings)
+    schemas = pairing.schema_of(sides)
+    deciding = (settings.decide_by,) if settings.decide_by else _DECIDING if schemas[0].has("label") else ()
+    metrics = [select_metrics(rows, settings, deciding) for rows in schemas][-1]
+    # The sides are each other's reference. The baseline, and the slower probe, run only when asked for.
+    baseline = any("beats_baseline" in rule.tests for rule in settings.checks)
+    probed = any(each.group == "probe" for each in select_metrics(schemas[0], settings))
+    working = replace(
+        settings, baseline=baseline, probe=settings.probe if probed or settings.probe != PROBES else ("linear",)
+    )
+    return Comparison(
+        (old, new), sides, Request(schemas[1], working, metrics, similarity.NEEDS, audited=False), settings
+    )
+
+
+def run_comparison(planned: Comparison) -> Report:
+    sides, settings, metrics = planned.sides, planned.request.settings, planned.request.metrics
+    sources = [Source.of(data, rows) for data, rows in zip(planned.datasets, (sides[0], sides[-1]), strict=True)]
+    progress.step(f"Reading {sources[0].title} and {sources[1].title}")
+    audits: dict[str, Audit] = {}
+    requests, results = [], list[Result]()
+    with keeping(settings.scratch) as keeper, showing_range(sides[0], settings):
+        until = find_until(settings, *sides)
+        window = window_pairs(settings, until)[0][1] if until else None
+        paired = pairing.pair(sides, planned.datasets[1], until, window, settings, keeper)
+        for variant, side in zip(("old", "new"), paired, strict=True):
+            progress.step(f"Auditing the {variant} embedding")
+            own = replace(settings, baseline=settings.baseline and variant == "new")
+            requests.append(
+                replace(planned.request, rows=side.rows, settings=own, k=audits["old"].k if audits else None)
+            )
+            try:
+                done = audits[variant] = audit(side.table, side.census, requests[-1])
+            except TooFewRows as error:
+                raise TooFewRows(f"{error} Only rows that are usable on both sides count.") from None
+            rows = list(done.results)
+            if twins := [each for each in metrics if each.group == "twin"]:
+                if until:
+                    rows += twin.over_windows(side.reach, until, None, done.k, twins, own, keeper)
+                else:
+                    rows += twin.without_windows(
+                        done.table, None, side.rows.dataset.embedding, done.k, twins, own, keeper
+                    )
+            results += [replace(row, variant=variant) for row in rows if row.variant == "observed"]
+            results += [row for row in rows if row.variant != "observed" and variant == "new"]
+        alike = similarity.similarity(paired[0].table, audits["old"], audits["new"])
+        errors = resampling_errors(list(audits.values()), requests)
+        refine = METRICS["sample_complexity"] in metrics
+        curves = probing.probe_curves(audits, paired[1].rows.dataset.label, settings, refine)
+    labelled = paired[0].rows.has("label")
+
+    def figures(under: Settings) -> list[Result]:
+        now = probing.at_epsilon(curves, under)
+        rows = results + probing.probe_results(now, metrics)
+        rows += differences(rows, errors | probe_errors(now)) + alike
+        return verdict_rows(rows, under, labelled) + rows
+
+    later = views.assignments_of(audits["new"], paired[1].rows), views.maps_of(audits)
+    read = [each.survey.health for each in audits.values()], paired[1].census.superseded
+    return Report(Run(sides[0].spark, planned.settings, sources, window, figures, *read, *later))

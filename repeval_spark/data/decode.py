@@ -1,0 +1,85 @@
+"""The one step from Arrow batches to blocks of usable vectors, and back."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from repeval_spark.kernels import hashing
+from repeval_spark.kernels.block import Block, block_rows
+from repeval_spark.kernels.health import Fault
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Reads batches with the columns `vector` and `key`, maybe `partner`, and any others, which it passes on."""
+
+    dimension: int
+    cosine: bool
+    seed: int | None  # None: the keys are already final
+    content_of: str | None = None  # the vector column that helps to key the rows, where ids alone cannot
+    partner_dimension: int = 0
+
+    def blocks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Block]:
+        most = block_rows(self.dimension)
+        for batch in batches:
+            step = -(-batch.num_rows // max(1, -(-batch.num_rows // most)))
+            for start in range(0, batch.num_rows, max(step, 1)):
+                yield self._block(batch.slice(start, step))
+
+    def _block(self, batch: pa.RecordBatch) -> Block:
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        keys = columns.pop("key").to_numpy().view(np.uint64)
+        vectors, faults, lengths = _matrix(columns.pop("vector"), self.dimension, self.cosine)
+        partner, rejected = None, None
+        if "partner" in columns:
+            partner, partner_faults, _ = _matrix(columns.pop("partner"), self.partner_dimension, self.cosine)
+            faults[(faults == Fault.NONE) & (partner_faults != Fault.NONE)] = Fault.UNPAIRED
+        if faults.any():
+            bad, good = np.flatnonzero(faults), np.flatnonzero(faults == Fault.NONE)
+            about = {name: column.take(bad) for name, column in columns.items()}
+            rejected = pa.table({**about, "fault": faults[bad], "length": lengths[bad]})
+            vectors, keys, partner = vectors[good], keys[good], None if partner is None else partner[good]
+            columns = {name: column.take(good) for name, column in columns.items()}
+        if self.content_of:
+            keys = keys ^ hashing.content_hash(
+                partner if self.content_of == "partner" and partner is not None else vectors
+            )
+        keys = keys if self.seed is None else hashing.draw(keys, self.seed)
+        return Block(vectors, keys, self.cosine, columns, None, partner, rejected)
+
+
+def list_array(matrix: np.ndarray) -> pa.Array:
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(offsets, np.ascontiguousarray(matrix).ravel())
+
+
+def _matrix(column: pa.Array, dimension: int, cosine: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A row for every list, each row's fault, and its length. With no fault, the matrix is a view of Arrow's memory."""
+    offsets = column.offsets.to_numpy()
+    # A null element becomes NaN here.
+    values = column.values.slice(offsets[0], offsets[-1] - offsets[0]).to_numpy(zero_copy_only=False)
+    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    faults = np.where(lengths == dimension, Fault.NONE, Fault.WRONG_LENGTH).astype(np.int8)
+    if not (finite := np.isfinite(values)).all():
+        faults[np.searchsorted(starts, np.flatnonzero(~finite), side="right") - 1] = Fault.NON_FINITE
+    if column.null_count:
+        faults[column.is_null().to_numpy(zero_copy_only=False)] = Fault.NULL
+    if faults.any():
+        matrix = np.zeros((len(column), dimension), values.dtype)
+        matrix[faults == Fault.NONE] = values[np.repeat(faults == Fault.NONE, lengths)].reshape(-1, dimension)
+    else:
+        matrix = values.reshape(-1, dimension)
+    if cosine:
+        faults[(faults == Fault.NONE) & ~matrix.any(axis=1)] = Fault.ZERO
+    return _narrowed(matrix), faults, lengths
+
+
+def _narrowed(matrix: np.ndarray) -> np.ndarray:
+    """float32 if that loses nothing, as when a model's output was stored as doubles; else float64."""
+    if matrix.dtype == np.float32:
+        return matrix
+    with np.errstate(over="ignore"):
+        single = matrix.astype(np.float32)
+    return single if np.array_equal(single, matrix) else matrix.astype(np.float64, copy=False)

@@ -1,0 +1,126 @@
+"""Opening a source so that every pass sees the same rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+from repeval_spark import limits
+from repeval_spark.data import wire
+from repeval_spark.data.locations import Location, enclosing_delta, expecting_errors
+from repeval_spark.dataset import Dataset
+from repeval_spark.errors import InputError, first_line
+from repeval_spark.session import current_session
+
+_FOLDERS_CHECKED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    frame: DataFrame
+    pinned: bool  # reading it again gives the same rows
+    version: int | None = None
+    location: Location | None = None
+
+
+def session_for(*datasets: Dataset) -> SparkSession:
+    """The session of the first Spark DataFrame among the sources, else the current one."""
+    frames = [source for data in datasets for source in (data.source, data.join) if not hasattr(source, "iloc")]
+    return next((frame.sparkSession for frame in frames if hasattr(frame, "sparkSession")), None) or current_session()
+
+
+def open_snapshot(spark: SparkSession, source: Any, version: int | None = None) -> Snapshot:
+    if isinstance(source, str):
+        snapshot = _open_location(spark, source, version)
+    elif hasattr(source, "iloc"):
+        snapshot = Snapshot(_from_pandas(spark, source), True)
+    elif source.isStreaming:
+        raise InputError("The source is a streaming DataFrame. Audit the table that the stream writes to.")
+    else:
+        snapshot = Snapshot(source, False)
+    if version is not None and snapshot.version is None:
+        raise InputError("version needs a Delta table, by name or path, and this source is not one. Leave it out.")
+    return snapshot
+
+
+def _open_location(spark: SparkSession, source: str, version: int | None) -> Snapshot:
+    location = Location.of(source)
+    latest = location.version(spark)
+    if latest is not None:
+        if version is not None and version > latest:
+            raise InputError(f"{source} has no version {version}; its latest is {latest}.")
+        pin = latest if version is None else version
+        try:
+            frame = location.read_delta(spark, pin)
+            _ = frame.schema  # Spark Connect resolves lazily
+        except AnalysisException as error:
+            raise InputError(f"Cannot read version {pin} of {source}: {first_line(error)}") from None
+        return Snapshot(frame, True, pin, location)
+    if location.exists(spark):
+        frame = _read_parquet(spark, location.text) if location.is_path else spark.table(location.text)
+        return Snapshot(frame, location.is_path, None, location)
+    if not location.is_path and Location.at(source).exists(spark):
+        return _open_location(spark, f"./{source}", version)
+    if location.is_path:
+        raise InputError(f"There is no table at {location.text}. Check the path.")
+    raise InputError(f"There is no table or view named {source}. Check the name, or give the table's path.")
+
+
+def _read_parquet(spark: SparkSession, path: str) -> DataFrame:
+    """Pinned to the files that are there now."""
+    _refuse_inside_delta(spark, [path])
+    try:
+        with expecting_errors():
+            found = spark.read.parquet(path)
+            schema, files = found.schema, sorted(map(unquote, found.inputFiles()))
+    except Exception as error:
+        raise InputError(f"{path} is neither a Delta table nor Parquet: {first_line(error)}") from None
+    _refuse_inside_delta(spark, files[:: max(1, len(files) // _FOLDERS_CHECKED)], depth=len(path.split("/")))
+    if len(files) == 1 and path.endswith(".parquet") and files[0].endswith(path.rpartition("/")[2]):
+        return found
+    reader = spark.read.schema(schema)
+    return (reader if any(sign in path for sign in "*?[{") else reader.option("basePath", path)).parquet(*files)
+
+
+def _refuse_inside_delta(spark: SparkSession, paths: list[str], depth: int = 0) -> None:
+    """A Delta folder's Parquet files include rows that were deleted or never committed."""
+    if folder := enclosing_delta(spark, paths, depth):
+        raise InputError(
+            f"These Parquet files belong to the Delta table {folder}, and may hold deleted rows. "
+            "Give that table as the source, and choose rows with where."
+        )
+
+
+def _from_pandas(spark: SparkSession, frame: Any) -> DataFrame:
+    """Through Arrow, whatever the session's settings: Spark's row-wise conversion refuses NumPy vectors."""
+    try:
+        table = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=any(frame.index.names))
+        fields = [pa.field(each.name, _spark_friendly(each.type)) for each in table.schema]
+        schema = from_arrow_schema(pa.schema(fields), prefer_timestamp_ntz=True)
+        table = table.cast(to_arrow_schema(schema), safe=False)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"Cannot read the pandas DataFrame: {first_line(error)}. Give each column one type.") from None
+    rows = max(1, table.num_rows * limits.CLOSURE_BYTES // 2 // max(table.nbytes, 1))
+    parts = [
+        table.take(pa.array(range(at, min(at + rows, len(table))), pa.int64())) for at in range(0, len(table), rows)
+    ]
+
+    def batches(part: pa.Table, _: int) -> Iterator[pa.RecordBatch]:
+        yield from part.to_batches(2_000)
+
+    return wire.spread(spark, parts or [table], batches, schema)
+
+
+def _spark_friendly(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _spark_friendly(kind.value_type)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_spark_friendly(kind.value_type))
+    if pa.types.is_unsigned_integer(kind):
+        return pa.int64()
+    return {pa.float16(): pa.float32(), pa.null(): pa.string(), pa.large_string(): pa.string()}.get(kind, kind)

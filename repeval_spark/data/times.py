@@ -1,0 +1,136 @@
+"""Time windows: half-open, in UTC whatever the session's zone, and filtered so that Delta can skip files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from repeval_spark.data.rows import Rows
+from repeval_spark.errors import InputError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DAY = timedelta(days=1)
+_MICROSECOND = timedelta(microseconds=1)
+_FEW_FILES = 8
+
+
+@dataclass(frozen=True)
+class Window:
+    start: datetime
+    end: datetime
+
+    def __str__(self) -> str:
+        return f"{time_text(self.start)} to {time_text(self.end)}"
+
+    def before(self, length: timedelta) -> Window:
+        """The window of this length that ends where this one starts."""
+        try:
+            return Window(self.start - length, self.start)
+        except OverflowError:
+            raise InputError("The windows reach back before the year 1. Shorten window or lower backtest.") from None
+
+
+def time_text(moment: datetime) -> str:
+    return moment.date().isoformat() if moment == _midnight(moment) else moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def micros(kind: T.DataType) -> Column:
+    """The `time` column in microseconds since 1970. A value with no zone is in UTC; unreadable text gives null."""
+    time = F.col("time")
+    if isinstance(kind, T.TimestampType):
+        return F.unix_micros(time)
+    if isinstance(kind, T.DateType):
+        return F.unix_date(time).cast("long") * (_DAY // _MICROSECOND)
+    text = F.regexp_replace(F.trim(time.cast("string")), r"^(\d{4}-\d\d-\d\d)$", "$1T00:00:00")
+    text = F.regexp_replace(text, r"^(.{10}[T ]\d\d:\d\d)(?!:)", "$1:00")
+    zoned = F.when(text.rlike(r"(Z|UTC|[+-]\d\d(:?\d\d)?)$"), text).otherwise(F.concat(text, F.lit("Z")))
+    return F.when(text.rlike(r"^\d{4}-\d\d-\d\d[T ]"), F.unix_micros(F.try_to_timestamp(zoned)))
+
+
+def check_time_text(rows: Rows) -> None:
+    if rows.has("time") and isinstance(kind := rows.type_of("time"), T.StringType):
+        for row in rows.frame.where((F.trim("time") != "") & micros(kind).isNull()).select("time").take(1):
+            raise InputError(
+                f"The time column {rows.dataset.time!r} holds {row[0][:60]!r}, which is not ISO 8601 such as "
+                "2025-03-01 or 2025-03-01T12:00:00Z. Convert it with to_timestamp in a view or DataFrame."
+            )
+
+
+def within(rows: Rows, window: Window) -> Rows:
+    kind = rows.type_of("time")
+    return rows.derived(lambda frame: frame.where(_from(kind, window.start) & _before(kind, window.end)))
+
+
+def default_until(rows: Rows) -> datetime:
+    """The day after the latest date; for timestamps, the last midnight that the data reaches."""
+    kind, recent = rows.type_of("time"), _recent_start(rows)
+    dates_only = F.lit(isinstance(kind, T.DateType))
+    if isinstance(kind, T.StringType):
+        dates_only = F.max(F.length(F.trim("time"))) == 10
+    for frame in ([rows.frame.where(_from(kind, recent))] if recent else []) + [rows.frame]:
+        latest, whole_days = frame.agg(F.max(micros(kind)), dates_only).collect()[0]
+        if latest is not None:
+            return _midnight(_EPOCH + latest * _MICROSECOND) + _DAY * whole_days
+    raise InputError(f"No row has a time in {rows.dataset.time!r}. Check the table, and any where filter.")
+
+
+def range_text(rows: Rows) -> str:
+    """For error messages: this reads the whole time column."""
+    time = micros(rows.type_of("time"))
+    ends = rows.origin.agg(F.min(time), F.max(time)).collect()[0]
+    if ends[0] is None:
+        return "No row has a time."
+    return f"The data runs from {Window(*(_EPOCH + end * _MICROSECOND for end in ends))}."
+
+
+def _midnight(moment: datetime) -> datetime:
+    return moment.replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+def _literal(kind: T.DataType, moment: datetime) -> Column:
+    if isinstance(kind, T.TimestampType):
+        return F.timestamp_micros(F.lit((moment - _EPOCH) // _MICROSECOND))
+    if isinstance(kind, T.DateType):
+        return F.lit(_midnight(moment - _MICROSECOND + _DAY).date().isoformat()).cast("date")
+    return F.lit(moment.replace(tzinfo=None).isoformat()).cast("timestamp_ntz")
+
+
+def _from(kind: T.DataType, start: datetime) -> Column:
+    if not isinstance(kind, T.StringType):
+        return F.col("time") >= _literal(kind, start)
+    # ISO text sorts by its local date, which is within a day of the date in UTC. That much reaches the scan.
+    near = (F.col("time") >= (start - _DAY).date().isoformat()) | (F.col("time") < "0")  # or it starts with a space
+    return near & (micros(kind) >= (start - _EPOCH) // _MICROSECOND)
+
+
+def _before(kind: T.DataType, end: datetime) -> Column:
+    if not isinstance(kind, T.StringType):
+        return F.col("time") < _literal(kind, end)
+    return (F.col("time") < (end + 2 * _DAY).date().isoformat()) & (micros(kind) < (end - _EPOCH) // _MICROSECOND)
+
+
+def _recent_start(rows: Rows) -> datetime | None:
+    """A day shortly before the data's end, found from Delta's file statistics alone, so that no old file is opened."""
+    if rows.snapshots[0].version is None or len(rows.snapshots) > 1:
+        return None
+    kind, today = rows.type_of("time"), _midnight(datetime.now(UTC))
+
+    def files(days_back: int) -> int:
+        return len(rows.frame.where(_from(kind, today - days_back * _DAY)).inputFiles())
+
+    empty, filled = 0, 1
+    while not (found := files(filled)):
+        if filled > 50_000:
+            return None
+        empty, filled = filled, 8 * filled
+    while found > _FEW_FILES and filled - empty > 1:
+        middle = (empty + filled) // 2
+        if many := files(middle):
+            filled, found = middle, many
+        else:
+            empty = middle
+    return today - filled * _DAY

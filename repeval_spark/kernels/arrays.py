@@ -1,0 +1,87 @@
+"""Row-wise and group-wise array arithmetic."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+
+def squared_norms(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """float64 rows of length one. A zero row stays zero."""
+    rows = vectors.astype(np.float64)
+    norms = np.sqrt(squared_norms(rows))
+    rows /= np.where(norms > 0, norms, 1)[:, None]
+    return rows
+
+
+def squared_gaps(points: np.ndarray, targets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The squared distance from each point to `targets[chosen]`, by subtraction in float64: nothing cancels."""
+    gaps = np.empty(len(points))
+    for part in spans(len(points), 2**16 // points.shape[1]):
+        difference = targets[chosen[part]].astype(np.float64, copy=False)
+        difference -= points[part]
+        gaps[part] = squared_norms(difference)
+    return gaps
+
+
+def group_sums(values: np.ndarray, codes: np.ndarray, groups: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """The (groups, columns) weighted sums of the rows of `values`; in float64 unless `weights` is narrower."""
+    weights = np.ones(len(codes)) if weights is None else weights
+    return sparse.csc_matrix((weights, codes, np.arange(len(codes) + 1)), shape=(groups, len(codes))) @ values
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    step = max(step, 1)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def runs(ordered: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each value of a sorted integer array, with the slice that it fills."""
+    edges = [0, *(np.flatnonzero(np.diff(ordered)) + 1).tolist(), len(ordered)] if len(ordered) else []
+    return ((int(ordered[edges[at]]), slice(edges[at], edges[at + 1])) for at in range(len(edges) - 1))
+
+
+def members(codes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct code, with the positions that hold it, in order."""
+    order = np.argsort(codes, kind="stable")
+    return ((code, order[part]) for code, part in runs(codes[order]))
+
+
+def rank_within(codes: np.ndarray) -> np.ndarray:
+    """For each position, how many earlier positions hold the same code."""
+    order = np.argsort(codes, kind="stable")
+    ordered = codes[order]
+    ranks = np.empty(len(codes), np.intp)
+    ranks[order] = np.arange(len(codes)) - np.searchsorted(ordered, ordered)
+    return ranks
+
+
+def lifted(points: np.ndarray, origin: np.ndarray, scale: float, dtype: type) -> np.ndarray:
+    """Rows [x, |x|^2, 1] for x = (points - origin) * scale. See `mirrored`."""
+    dimension = points.shape[1]
+    rows = np.empty((len(points), dimension + 2), dtype)
+    for part in spans(len(points), 2**16 // dimension):
+        np.multiply(points[part] - origin, scale, out=rows[part, :dimension], casting="unsafe")
+    rows[:, dimension] = squared_norms(rows[:, :dimension])
+    rows[:, dimension + 1] = 1
+    return rows
+
+
+def mirrored(rows: np.ndarray) -> np.ndarray:
+    """Lifted rows as [-2x, 1, |x|^2]: `lifted(a) @ mirrored(lifted(b)).T` is all squared distances in one product."""
+    other = rows * -2
+    other[:, -2], other[:, -1] = rows[:, -1], rows[:, -2]
+    return other
+
+
+def frame_of(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """An origin and a scale that bring `points` near the unit box, where float32 neither cancels nor overflows."""
+    few = points[:: max(1, len(points) // 256)]
+    origin = few.mean(axis=0, dtype=np.float64)
+    reach = float(np.abs(few - origin).max()) or float(np.abs(origin).max()) or 1.0
+    return origin, 2.0 ** -round(math.log2(reach))

@@ -1,0 +1,109 @@
+"""Tests of whether each training cluster is still there, in the same place, in the twin sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from repeval_spark.kernels.arrays import members, squared_norms
+from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.kmeans import best_splits
+from repeval_spark.kernels.moments import GroupMoments
+from repeval_spark.kernels.search import search
+
+_LEVEL = 0.05  # for all clusters and both tests together
+_SHRUNK = 0.6
+_VANISHED = 0.1
+_MOVED_AUC = 0.7
+_SPLIT_GAIN = 0.2
+_REFERENCES = 20_000  # the distance test measures both samples against these training rows
+_QUERIES = 300  # a cluster; enough to see an AUC of 0.7 at any level used
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str  # vanished, shrank, moved, merged or split
+    kept: float  # its share of the twin over its share of the training rows
+    other: int = -1  # the cluster that it merged with
+
+    def describe(self, names: Sequence[str]) -> str:
+        if self.kind == "merged":
+            return f"merged with cluster {names[self.other]}"
+        return f"shrank to {self.kept:.0%} of its share" if self.kind == "shrank" else self.kind
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    events: dict[int, Event]
+    testable: np.ndarray  # whether the cluster's complete loss would be significant
+    received: np.ndarray  # distinct twin rows, by cluster
+
+    @property
+    def twin_rows(self) -> int:
+        return int(self.received.sum())
+
+
+def find_changes(training: Block, twin: Block, groups: int) -> Changes:
+    """`training` carries its clusters and `twin` those of its nearest training rows. Both are in sample order."""
+    training, twin = training.distinct(), twin.distinct()
+    before, after = (np.bincount(block.clusters() + 1, minlength=groups + 1)[1:] for block in (training, twin))
+    level = _LEVEL / (2 * max(int(np.count_nonzero(before)), 1))
+    kept = after / len(twin) / np.maximum(before, 1) * len(training)
+    # Both counts are random. Given their sum, the twin's is binomial when the cluster's share is unchanged.
+    twin_share = len(twin) / (len(twin) + len(training))
+    shrunk = (kept < _SHRUNK) & (stats.binom.cdf(after, after + before, twin_share) < level)
+    events = {
+        int(code): Event("vanished" if kept[code] < _VANISHED else "shrank", kept[code])
+        for code in np.flatnonzero(shrunk)
+    }
+    moved = _moved(training.head(max(_REFERENCES, 30 * groups)), twin.assigned(), level)
+    moved = [code for code in moved if kept[code] >= _VANISHED]
+    if moved:
+        events |= _explain(moved, training.assigned(), twin.assigned(), kept)
+    return Changes(dict(sorted(events.items())), (1 - twin_share) ** before < level, after)
+
+
+def _moved(references: Block, twin: Block, level: float) -> list[int]:
+    """The clusters whose twin rows lie farther from the training rows than those do from each other."""
+    old = {code: rows[:_QUERIES] for code, rows in members(references.clusters())}
+    new = {code: rows[:_QUERIES] for code, rows in members(twin.clusters()) if code in old}
+    if not new or len(references) < 2:
+        return []
+
+    def distances(block: Block, chosen: list[np.ndarray], place: int) -> list[np.ndarray]:
+        gaps = search(block.points[np.concatenate(chosen)], references.points, place + 1)[1][:, place]
+        return np.split(gaps, np.cumsum([len(rows) for rows in chosen])[:-1])
+
+    usual = distances(references, [old[code] for code in new], 1)  # place 0 is the row itself
+    moved = []
+    for code, far, near in zip(new, distances(twin, list(new.values()), 0), usual, strict=True):
+        test = stats.mannwhitneyu(far, near, alternative="greater", method="asymptotic")
+        if test.pvalue < level and test.statistic / (len(far) * len(near)) > _MOVED_AUC:
+            moved.append(code)
+    return moved
+
+
+def _explain(moved: list[int], training: Block, twin: Block, kept: np.ndarray) -> dict[int, Event]:
+    """Tell merges and splits from other moves."""
+    old, new = (GroupMoments.of(block.points, block.clusters(), len(kept)) for block in (training, twin))
+    present = (old.sizes > 0) & (kept >= _VANISHED)
+    events = {}
+    for code in moved:
+        was, now = (squared_norms(moments.means - moments.means[code]) for moments in (old, new))
+        closer = np.divide(now, was, out=np.full(len(kept), np.inf), where=present & (was > 0))
+        if closer.min() <= 0.5**2:
+            events[code] = Event("merged", kept[code], other := int(closer.argmin()))
+            events.setdefault(other, Event("merged", kept[other], code))
+        else:
+            split = _two_means_share(twin, code) - _two_means_share(training, code) >= _SPLIT_GAIN
+            events[code] = Event("split" if split else "moved", kept[code])
+    return events
+
+
+def _two_means_share(block: Block, code: int) -> float:
+    points = block.points[block.clusters() == code].astype(np.float64)
+    points -= points.mean(axis=0)
+    return float(best_splits(points, np.zeros(len(points), np.intp), 1)[0][0] / (squared_norms(points).sum() or 1))

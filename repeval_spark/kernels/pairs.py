@@ -1,0 +1,122 @@
+"""True distances from chosen rows to all rows, summed by cluster: what no closed form gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from repeval_spark.kernels.arrays import lifted, mirrored, runs, spans, squared_gaps
+from repeval_spark.kernels.moments import GroupMoments
+from repeval_spark.kernels.silhouettes import silhouette
+
+_TILE = 2**19
+_CANDIDATES = 8  # pairs in a tile that are measured again before one is called the nearest or the farthest
+
+
+@dataclass(frozen=True, eq=False)
+class DistanceSums:
+    sums: np.ndarray  # (clusters, queries)
+    nearest_between: float  # squared, over pairs in different clusters
+    farthest_within: float  # squared
+
+    def __add__(self, other: DistanceSums) -> DistanceSums:
+        return DistanceSums(
+            self.sums + other.sums,
+            min(self.nearest_between, other.nearest_between),
+            max(self.farthest_within, other.farthest_within),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PairScores:
+    """What the distances say about each query."""
+
+    silhouettes: np.ndarray
+    apart: np.ndarray  # the mean distance to the rows of other clusters
+    nearest_between: float
+    farthest_within: float
+
+    @staticmethod
+    def of(found: DistanceSums, codes: np.ndarray, moments: GroupMoments) -> PairScores:
+        queries, sizes = np.arange(len(codes)), moments.sizes[codes]
+        own = found.sums[codes, queries]
+        means = found.sums / np.maximum(moments.sizes, 1)[:, None]
+        means[moments.sizes == 0] = means[codes, queries] = np.inf
+        inside = np.where(moments.variances[codes] > 0, own / np.maximum(sizes - 1, 1), 0.0)
+        outside = np.sqrt(moments.cleaned(means.min(axis=0) ** 2))
+        apart = (found.sums.sum(axis=0) - own) / np.maximum(moments.rows - sizes, 1)
+        extremes = moments.cleaned(np.array([found.nearest_between, found.farthest_within]))
+        return PairScores(silhouette(inside, outside, sizes), apart, *extremes)
+
+    def __add__(self, other: PairScores) -> PairScores:
+        """The scores of further queries."""
+        return PairScores(
+            np.concatenate([self.silhouettes, other.silhouettes]),
+            np.concatenate([self.apart, other.apart]),
+            min(self.nearest_between, other.nearest_between),
+            max(self.farthest_within, other.farthest_within),
+        )
+
+
+def precision_for(moments: GroupMoments) -> type:
+    """float32, unless a cluster is so tight, for its place in the data, that float32 products would blur it."""
+    blurred = (moments.sizes > 1) & (moments.variances <= 1e-2 * moments.offsets)
+    return np.float64 if blurred.any() or moments.means.shape[1] < 16 else np.float32
+
+
+def distance_sums(
+    queries: np.ndarray,
+    query_codes: np.ndarray,
+    points: np.ndarray,
+    codes: np.ndarray,
+    moments: GroupMoments,
+    dtype: type,
+) -> DistanceSums:
+    """`queries` must be sorted by cluster."""
+    scale = 1 / (np.sqrt((moments.within + moments.between) / moments.rows) or 1.0)
+    order = np.argsort(codes, kind="stable")
+    points, codes = points[order], codes[order]
+    left = lifted(points, moments.centre, scale, dtype)
+    sums = np.zeros((len(moments.sizes), len(queries)))
+    between, within = np.inf, 0.0
+    for batch in spans(len(queries), 2_048):
+        chosen, own = queries[batch], query_codes[batch]
+        right = mirrored(lifted(chosen, moments.centre, scale, dtype))
+        closest, widest = np.full(len(chosen), np.inf), np.zeros(len(chosen))
+        for part in spans(len(points), _TILE // len(chosen)):
+            tile = left[part] @ right.T  # (rows, queries) squared distances
+            np.sqrt(np.abs(tile, out=tile), out=tile)
+            for code, rows in runs(codes[part]):
+                mine = slice(*np.searchsorted(own, [code, code + 1]))
+                sums[code, batch] += tile[rows].sum(axis=0)
+                np.maximum(widest[mine], tile[rows, mine].max(axis=0), out=widest[mine])
+                tile[rows, mine] = np.inf
+            np.minimum(closest, tile.min(axis=0), out=closest)
+        for query in np.argsort(closest)[:_CANDIDATES]:
+            gaps = _gaps(chosen[query], right[query], points, left, codes != own[query], 1)
+            between = min(between, gaps.min(initial=np.inf))
+        for query in np.argsort(-widest)[:_CANDIDATES]:
+            within = max(
+                within, _gaps(chosen[query], right[query], points, left, codes == own[query], -1).max(initial=0)
+            )
+    return DistanceSums(sums / scale, between, within)
+
+
+def _gaps(
+    query: np.ndarray, mirror: np.ndarray, points: np.ndarray, left: np.ndarray, allowed: np.ndarray, sign: int
+) -> np.ndarray:
+    """Exact squared distances from one query to its few nearest (sign 1) or farthest (-1) allowed points."""
+    rows = np.flatnonzero(allowed)
+    if len(rows) > _CANDIDATES:
+        rows = rows[np.argpartition(sign * (left @ mirror)[rows], _CANDIDATES)[:_CANDIDATES]]
+    return squared_gaps(points[rows], query[None], np.zeros(len(rows), np.intp))
+
+
+def all_pairs(points: np.ndarray, codes: np.ndarray, moments: GroupMoments, dtype: type) -> PairScores:
+    """Every row against every row. `points` must be sorted by cluster."""
+    parts = [
+        PairScores.of(distance_sums(points[part], codes[part], points, codes, moments, dtype), codes[part], moments)
+        for part in spans(len(points), 2_048)
+    ]
+    return sum(parts[1:], parts[0])

@@ -1,0 +1,64 @@
+"""Stratified samples of rows, and the estimates that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from repeval_spark.kernels.arrays import rank_within
+from repeval_spark.kernels.block import Block
+
+
+@dataclass(frozen=True, eq=False)
+class Quota:
+    """The rows with the smallest draws: `overall` of them, and at least `each` from every stratum."""
+
+    strata: np.ndarray
+    rows: Block  # in the order of their draws, with the codes of one clustering
+    overall: int
+    each: int
+
+    @staticmethod
+    def of(block: Block, strata: np.ndarray, which: int, overall: int, each: int) -> Quota:
+        order = np.argsort(block.draw("queries"))
+        kept = order[(np.arange(len(order)) < overall) | (rank_within(strata[order]) < each)]
+        rows = replace(block.bare(), codes=block.clusters(which)[:, None]).take(kept)
+        return Quota(strata[kept], rows, overall, each)
+
+    def __add__(self, other: Quota) -> Quota:
+        strata = np.concatenate([self.strata, other.strata])
+        return Quota.of(Block.concat([self.rows, other.rows]), strata, 0, self.overall, self.each)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupMeans:
+    """The mean of a per-row score in each group, and the variance of that mean where it is estimated."""
+
+    sizes: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray | None = None
+    freedom: np.ndarray | None = None
+
+    @staticmethod
+    def of(values: np.ndarray, codes: np.ndarray, groups: int) -> GroupMeans:
+        sizes = np.bincount(codes, minlength=groups)
+        return GroupMeans(sizes, np.bincount(codes, values, groups) / np.maximum(sizes, 1))
+
+    def corrected(self, errors: np.ndarray, codes: np.ndarray) -> GroupMeans:
+        """These are means of a stand-in score. Add the mean of true minus stand-in, from a sample of each group."""
+        sample = GroupMeans.of(errors, codes, len(self.sizes))
+        squares = np.bincount(codes, (errors - sample.means[codes]) ** 2, len(self.sizes))
+        freedom = np.maximum(sample.sizes - 1, 1)
+        unsampled = 1 - sample.sizes / np.maximum(self.sizes, 1)
+        variances = squares / freedom / np.maximum(sample.sizes, 1) * unsampled
+        return GroupMeans(self.sizes, self.means + sample.means, variances, freedom)
+
+    def pooled(self, weights: Sequence[float] | np.ndarray) -> tuple[float, float, float]:
+        """The weighted mean over groups, its standard error, and Satterthwaite's degrees of freedom."""
+        shares = np.asarray(weights) / np.sum(weights)
+        mean = float(shares @ self.means)
+        if self.variances is None or self.freedom is None or not (parts := shares**2 * self.variances).any():
+            return mean, 0.0, np.inf
+        return mean, float(np.sqrt(parts.sum())), float(1 / ((parts / parts.sum()) ** 2 / self.freedom).sum())

@@ -1,0 +1,76 @@
+"""`rs.nearest_neighbors`: a top-k join of two tables of vectors."""
+
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from repeval_spark import limits, parsing
+from repeval_spark.data import times
+from repeval_spark.data.census import take_census, with_keys
+from repeval_spark.data.rows import Rows, read_rows
+from repeval_spark.data.snapshot import session_for
+from repeval_spark.data.table import SparkTable, open_table
+from repeval_spark.dataset import Dataset, as_dataset
+from repeval_spark.errors import InputError
+from repeval_spark.kernels.block import Block
+from repeval_spark.passes import join_plan
+from repeval_spark.passes.join import Tag, join
+from repeval_spark.passes.join_plan import Side
+from repeval_spark.passes.survey import survey
+from repeval_spark.settings import Settings
+
+
+def nearest_neighbors(
+    queries: Dataset | Any,
+    references: Dataset | Any,
+    neighbors: int = 1,
+    distance: str = "cosine",
+    recall: float = 0.95,
+    *,
+    seed: int = 0,
+    max_invalid: float = 0.01,
+) -> DataFrame:
+    """Each query's nearest references, as query_id, neighbor_id, rank (from 1) and distance.
+
+    The search is exact when that is cheap or `recall` is 1. Otherwise it finds at least about that share of the
+    true neighbours. Rows with no usable vector are left out. The join runs each time the result is read.
+    """
+    settings = Settings(distance=distance, recall=recall, seed=seed, max_invalid=max_invalid)
+    k = parsing.parse_as("neighbors", neighbors, parsing.whole(1, limits.NEIGHBORS))
+    datasets = as_dataset(queries), as_dataset(references)
+    spark = session_for(*datasets)
+    rows = [read_rows(spark, replace(data, label=None, cluster=None, join=None, join_on=None)) for data in datasets]
+    for role, each in zip(("queries", "references"), rows, strict=True):
+        if not each.has("id") or not each.has("vector"):
+            raise InputError(f"The {role} need an id and an embedding. Set them on their Dataset.")
+    asking, stored = _side(rows[0], "queries", settings), _side(rows[1], "references", settings)
+    if asking.table.dimension != stored.table.dimension:
+        raise InputError(
+            f"The queries have {asking.table.dimension} dimensions and the references have {stored.table.dimension}. "
+            "Both must come from one model."
+        )
+    if k > stored.rows:
+        raise InputError(f"neighbors is {k}, but only {stored.rows} references are usable. Lower neighbors.")
+    return join(asking, stored, k, settings.recall, *(Tag(_ids, each.type_of("id")) for each in rows))
+
+
+def _side(rows: Rows, role: str, settings: Settings) -> Side:
+    times.check_time_text(rows)
+    rows, census = take_census(rows)
+    if not census.rows:
+        raise InputError(f"The {role} have no rows. Check the table, and any where filter.")
+    table = open_table(with_keys(rows, census), census, settings.cosine, settings.seed)
+    first = survey(
+        table, rows.dataset.embedding, settings.max_invalid, join_plan.sample_rows(table.rows, table.dimension)
+    )
+    if not first.health.usable:
+        raise InputError(f"None of the {role} has a usable vector. Check {rows.dataset.embedding!r}.")
+    # The result outlives this call, so no copy can be kept for it, and nothing is gained by watching for change.
+    table = replace(first.table, fingerprints=None) if isinstance(first.table, SparkTable) else first.table
+    return Side(table, first.health.usable, first.sample)
+
+
+def _ids(block: Block) -> pa.Array:
+    return block.columns["id"]

@@ -1,0 +1,1 @@
+"""Reports for people: findings in words, terminal tables, HTML and charts."""

@@ -1,0 +1,1 @@
+"""Choose the passes that the metrics need, run each once, and apply the formulas."""

@@ -1,0 +1,75 @@
+"""From a dataset's rows to a table that passes can scan, window by window."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from repeval_spark.data import times
+from repeval_spark.data.census import Census, take_census, with_keys
+from repeval_spark.data.keeper import Keeper
+from repeval_spark.data.rows import Rows
+from repeval_spark.data.table import Table, open_table
+from repeval_spark.data.times import Window
+from repeval_spark.errors import TooFewRows
+from repeval_spark.settings import Settings
+
+
+def window_pairs(settings: Settings, until: datetime) -> list[tuple[Window, Window]]:
+    """Training and twin windows, the latest pair first."""
+    assert settings.window is not None
+    pairs, twin = [], Window(until, until).before(settings.window)
+    for _ in range(settings.backtest):
+        pairs.append((twin.before(settings.train_window or settings.window), twin))
+        twin = twin.before(settings.window)
+    return pairs
+
+
+def find_until(settings: Settings, *sides: Rows) -> datetime | None:
+    """Where the latest window ends, if there are windows; for a comparison, where both sides reach."""
+    for rows in sides:
+        times.check_time_text(rows)
+    if settings.window is None:
+        return None
+    return settings.until or min(times.default_until(rows) for rows in sides)
+
+
+def in_reach(rows: Rows, settings: Settings, until: datetime | None, keeper: Keeper) -> Rows:
+    """The rows that some window covers, kept if they must be."""
+    if until is not None:
+        rows = times.within(rows, Window(window_pairs(settings, until)[-1][0].start, until))
+    return rows.kept(keeper) if rows.has("vector") else rows
+
+
+def counted(rows: Rows, window: Window | None, count_ids: bool = True) -> tuple[Rows, Census]:
+    rows, census = take_census(times.within(rows, window) if window else rows, count_ids)
+    if census.rows < 2:
+        what = "only one row" if census.rows else "no rows"
+        if window:
+            raise TooFewRows(f"The window {window} has {what}.")
+        if rows.dataset.where:
+            raise TooFewRows(
+                f"The filter {rows.dataset.where!r} matches {what} of {rows.dataset.source_name}. Widen it."
+            )
+        state = "has only one row" if census.rows else "is empty"
+        raise TooFewRows(f"The table {rows.dataset.source_name} {state}. An audit needs at least two rows.")
+    return rows, census
+
+
+def prepare(
+    rows: Rows, window: Window | None, settings: Settings, keeper: Keeper, keyed: bool = True
+) -> tuple[Table, Census]:
+    """Without `keyed`, nothing may be sampled from the table, and its ids are not counted."""
+    rows, census = counted(rows, window, keyed)
+    rows = with_keys(rows, census, keyed).kept(keeper)
+    return open_table(rows, census, settings.cosine, settings.seed), census
+
+
+@contextmanager
+def showing_range(rows: Rows, settings: Settings) -> Iterator[None]:
+    """With windows, "too few rows" comes with the data's time range."""
+    try:
+        yield
+    except TooFewRows as error:
+        if settings.window is None:
+            raise
+        raise TooFewRows(f"{error} {times.range_text(rows)} Lengthen window, or move until.") from None

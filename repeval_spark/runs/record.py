@@ -1,0 +1,94 @@
+"""What a run was: its identity, what it read, and what a report needs besides the figures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+
+from repeval_spark.data.locations import Location
+from repeval_spark.data.rows import Rows
+from repeval_spark.data.times import Window
+from repeval_spark.dataset import Dataset
+from repeval_spark.kernels.health import Health
+from repeval_spark.results import Result
+from repeval_spark.settings import Settings, recorded, series_of
+
+
+@dataclass(frozen=True)
+class Source:
+    dataset: Dataset
+    version: int | None
+    join_version: int | None
+    pinned: bool  # by Delta versions, so that the versions say what was read
+    locations: tuple[Location, ...]
+
+    @staticmethod
+    def of(dataset: Dataset, rows: Rows) -> Source:
+        versions = [each.version for each in rows.snapshots]
+        locations = tuple(each.location for each in rows.snapshots if each.location)
+        return Source(dataset, versions[0], versions[1] if len(versions) > 1 else None, None not in versions, locations)
+
+    @property
+    def title(self) -> str:
+        return ":".join(filter(None, (self.dataset.source_name, self.dataset.embedding)))
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    """A sample on its two main axes."""
+
+    points: np.ndarray
+    groups: np.ndarray | None  # cluster codes
+    explained: float
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    spark: SparkSession
+    settings: Settings
+    sources: Sequence[Source]  # one, or the old and the new
+    window: Window | None
+    figures: Callable[[Settings], list[Result]]  # under other settings, only `epsilon` may differ
+    healths: Sequence[Health] = ()  # of each source; a report says what was left out whatever the metrics
+    superseded: int = 0
+    assignments: Callable[[], DataFrame] | None = None
+    maps: Mapping[str, Callable[[], Map]] = field(default_factory=dict)  # by variant
+    run_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    fresh_id: str = field(default_factory=lambda: uuid4().hex)
+
+    @property
+    def comparing(self) -> bool:
+        return len(self.sources) > 1
+
+    @property
+    def name(self) -> str:
+        return self.settings.name or " vs ".join(source.title for source in self.sources)
+
+    @property
+    def run_id(self) -> str:
+        return self.settings.run_id or self.fresh_id
+
+    @property
+    def as_of(self) -> datetime:
+        return self.settings.as_of or (self.window.end if self.window else self.run_at)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The settings, with the versions and the window's end that the run settled on."""
+        record = recorded(self.settings, *(source.dataset for source in self.sources))
+        for values, source in zip((record, record.get("new", {})), self.sources, strict=False):
+            values.update(version=source.version, join_version=source.join_version)
+        return record | {"until": self.window.end.isoformat() if self.window else None}
+
+    @property
+    def series(self) -> str:
+        return series_of(self.name, self.record)
+
+    def source_of(self, variant: str) -> Source:
+        return self.sources[0 if variant == "old" else -1]

@@ -1,0 +1,220 @@
+"""The results table in Delta: its columns, the atomic and idempotent append, and reading it back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from json import dumps
+from os import PathLike
+from typing import Any
+from uuid import uuid4
+
+import pandas as pd
+import pyarrow as pa
+import tenacity
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from repeval_spark.data import wire
+from repeval_spark.data.locations import Location, enclosing_delta, files_under
+from repeval_spark.errors import InputError
+from repeval_spark.results import Result
+from repeval_spark.runs.record import Run
+from repeval_spark.session import current_session
+from repeval_spark.settings import digest
+from repeval_spark.version import VERSION
+
+FORMAT_VERSION = 1
+_TIME = pa.timestamp("us", "UTC")
+SCHEMA = pa.schema(
+    {
+        "name": pa.string(),
+        "run_id": pa.string(),
+        "run_at": _TIME,
+        "as_of": _TIME,
+        "series": pa.string(),
+        "source": pa.string(),
+        "source_version": pa.int64(),
+        "embedding": pa.string(),
+        "metric": pa.string(),
+        "params": pa.string(),
+        "variant": pa.string(),
+        "scope": pa.string(),
+        "key": pa.string(),
+        "window_start": _TIME,
+        "value": pa.float64(),
+        "std_error": pa.float64(),
+        "better": pa.string(),
+        "exact_count": pa.decimal128(38, 0),
+        "kind": pa.string(),
+        "text": pa.string(),
+        "n_rows": pa.int64(),
+        "settings": pa.string(),
+        "library_version": pa.string(),
+        "format_version": pa.int32(),
+    }
+)
+ASSIGNMENT_COLUMNS = ("name", "run_id", "run_at", "id", "cluster", "silhouette_squared")
+
+Target = str | PathLike[str]
+
+# What a writer gets for losing a race to create the table, or to save the same run. Classic Spark and Spark Connect
+# raise different classes, but both messages hold the name.
+_RACES = (
+    "DELTA_PROTOCOL_CHANGED",
+    "DELTA_CONCURRENT",
+    "DELTA_METADATA_CHANGED",
+    "ALREADY_EXISTS",
+    "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
+)
+
+
+def records(run: Run, results: Sequence[Result]) -> list[dict[str, Any]]:
+    """The rows of the results table."""
+    shared = {
+        "name": run.name,
+        "run_id": run.run_id,
+        "run_at": run.run_at,
+        "as_of": run.as_of,
+        "series": run.series,
+        "settings": dumps(run.record, sort_keys=True),
+        "library_version": VERSION,
+        "format_version": FORMAT_VERSION,
+    }
+    rows = []
+    for result in results:
+        source = run.source_of(result.variant)
+        read = {
+            "source": source.dataset.source_name,
+            "source_version": source.version,
+            "embedding": source.dataset.embedding,
+        }
+        row = shared | read | vars(result)
+        rows.append({name: row[name] for name in SCHEMA.names})
+    return rows
+
+
+def as_arrow(run: Run, results: Sequence[Result]) -> pa.Table:
+    rows = records(run, results)
+    for row in rows:
+        row["exact_count"] = None if row["exact_count"] is None else Decimal(row["exact_count"])
+    return pa.Table.from_pylist(rows, SCHEMA)
+
+
+def check_target(spark: SparkSession, target: Target, columns: Sequence[str] = SCHEMA.names) -> tuple[Location, bool]:
+    """Refuse anything but a table with these columns, or a free place for one. Also says whether it exists."""
+    location = Location.of(target)
+    fix = "Nothing was written. Give a new table or an empty folder."
+    if location.version(spark) is not None:
+        if missing := [name for name in columns if name not in location.read_delta(spark).columns]:
+            raise InputError(f"{target} is another table: it lacks the column {missing[0]!r}. {fix}")
+        return location, True
+    if not location.is_path:
+        schema = location.parent
+        if schema and not spark.catalog.databaseExists(schema):
+            raise InputError(f"There is no schema {schema} for {target}. Create it, or give a path.")
+        if location.exists(spark) and location.version(spark) is None:
+            raise InputError(f"{target} is a view, or a table that is not Delta. {fix}")
+    elif folder := enclosing_delta(spark, [location.text]):
+        raise InputError(f"{target} lies inside the Delta table {folder}, whose VACUUM would delete it. {fix}")
+    # A log with no commit marks a first save that is under way or was killed. Its files are no one else's.
+    elif location.exists(spark) and files_under(spark, f"{location.text}/_delta_log") is None:
+        raise InputError(f"{target} already holds files, and is not a results table. {fix}")
+    return location, False
+
+
+def save(run: Run, results: Sequence[Result], location: Location) -> bool:
+    """One commit. False if this run was already there."""
+    table = as_arrow(run, results)
+    settings = F.lit(table["settings"][0].as_py())  # the same long text on every row
+    table = table.drop(["settings"])
+    frame = wire.spread(run.spark, [table], _batches, from_arrow_schema(table.schema))
+    return append(frame.withColumn("settings", settings).select(*SCHEMA.names), location, identity(run, results))
+
+
+def identity(run: Run, results: Sequence[Result]) -> str:
+    """Equal for a scheduler's retry. Where no version says what was read, the figures tell repaired data apart."""
+    figures = [] if all(source.pinned for source in run.sources) else [row for row in results if row.scope == "overall"]
+    rounded = [
+        (row.metric, row.variant, row.n_rows, row.exact_count, f"{round(row.value or 0, 9) + 0.0:.5g}")
+        for row in figures
+    ]
+    return f"repeval-{digest([run.name, run.run_id, run.record, rounded])}"
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda error: any(name in str(error) for name in _RACES)),
+    wait=tenacity.wait_random_exponential(0.2, 10),
+    stop=tenacity.stop_after_attempt(12),
+    reraise=True,
+)
+def append(frame: DataFrame, location: Location, app_id: str) -> bool:
+    """Delta skips a repeated transaction in silence, so look for this attempt's own mark in the log."""
+    spark, mark = frame.sparkSession, f"repeval {uuid4().hex}"
+    writer = frame.write.format("delta").mode("append").options(txnAppId=app_id, txnVersion="0", userMetadata=mark)
+    # Any Delta reader should open the table, whatever features the platform turns on by default.
+    writer = writer.option("delta.enableDeletionVectors", "false") if location.version(spark) is None else writer
+    if location.is_path:
+        writer.save(location.text)
+    else:
+        writer.saveAsTable(location.text)
+    return any(commit["userMetadata"] == mark for commit in location.commits(spark, 50))
+
+
+def history(table: Target, name: str | None = None) -> DataFrame:
+    """The saved runs in `table`, or those of the audit called `name`: the latest save of each series and run id."""
+    return saved_rows(current_session(), Location.of(table), name=name)
+
+
+def saved_rows(spark: SparkSession, location: Location, **equal: str | None) -> DataFrame:
+    if location.version(spark) is None:
+        raise InputError(f"There is no results table at {location.text}. Check the name or path, or save a run first.")
+    frame = location.read_delta(spark)
+    if missing := [name for name in SCHEMA.names if name not in frame.columns]:
+        raise InputError(f"{location.text} is not a results table: it lacks the column {missing[0]!r}.")
+    for column, value in equal.items():
+        frame = frame if value is None else frame.where(F.col(column) == value)
+    # By metric too, so that a run id saved again with fewer metrics hides none of the others.
+    latest = F.max("run_at").over(Window.partitionBy("series", "run_id", "metric"))
+    return frame.withColumn("latest", latest).where(F.col("run_at") == F.col("latest")).drop("latest")
+
+
+def earlier_values(run: Run, location: Location, metrics: Sequence[str], runs: int) -> dict[Any, list[float]]:
+    """For each row of these metrics, its values in the series' preceding runs by `as_of`, latest first."""
+    frame = saved_rows(run.spark, location, series=run.series)
+    before = (F.unix_micros("as_of") < _micros(run.as_of)) & (F.col("run_id") != run.run_id)
+    frame = frame.where(
+        before & F.col("metric").isin(*metrics) & (F.col("scope") != "check") & F.col("value").isNotNull()
+    )
+    place = ["variant", "metric", "params", "scope", "key"]
+    age = F.row_number().over(Window.partitionBy(*place).orderBy(F.desc("as_of"), F.desc("run_at")))
+    values = defaultdict(list)
+    for row in frame.select(age.alias("age"), "value", *place).where(F.col("age") <= runs).orderBy("age").collect():
+        values[row[2], tuple(row[3:])].append(row[1])
+    return values
+
+
+def trends(frame: DataFrame, runs: int) -> pd.DataFrame:
+    """The overall results of each series' latest runs, oldest first, with times in UTC."""
+    order = Window.partitionBy("series").orderBy(F.desc("as_of"), F.desc("run_id"))
+    shown = frame.where((F.col("scope") == "overall") & F.col("variant").isin("observed", "new", "difference"))
+    shown = shown.withColumn("age", F.dense_rank().over(order)).where(F.col("age") <= runs)
+    names = ["name", "series", "run_id", "metric", "params", "variant", "value", "std_error", "kind", "better", "text"]
+    rows = shown.select(*names, F.unix_micros("as_of"), F.unix_micros("run_at")).collect()
+    table = pd.DataFrame(rows, columns=[*names, "as_of", "run_at"]).sort_values(["as_of", "run_at"], kind="stable")
+    times = {name: pd.to_datetime(table[name], unit="us", utc=True) for name in ("as_of", "run_at")}
+    return table.assign(**times, value=table["value"].astype(float))
+
+
+def labelled_assignments(run: Run, frame: DataFrame) -> DataFrame:
+    identity_columns = [F.lit(run.name).alias("name"), F.lit(run.run_id).alias("run_id")]
+    return frame.select(*identity_columns, F.timestamp_micros(F.lit(_micros(run.run_at))).alias("run_at"), "*")
+
+
+def _micros(moment: datetime) -> int:
+    return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // datetime.resolution
+
+
+def _batches(table: pa.Table, _: int) -> Iterator[pa.RecordBatch]:
+    yield from table.to_batches(10_000)
