@@ -1,0 +1,1 @@
+"""Benchmarks against stock Spark, scikit-learn and faiss. Run `python -m benchmarks --help`."""

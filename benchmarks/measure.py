@@ -1,0 +1,78 @@
+"""Timing one piece of work in a warm session, and watching its memory."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+import repeval_spark as rs
+
+Quality = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Work:
+    """`prepare(spark, *arguments)` does what should not be timed, and returns what should."""
+
+    prepare: Callable[..., Callable[[], Any]]
+    arguments: Sequence[Any]
+    warm_up: Sequence[Any] | None = None  # the arguments of a small first run
+    repeats: int = 1
+    judge: Callable[..., Quality] | None = None  # quality from the result and the arguments, outside the timing
+    memory: str = "2g"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    quality: Quality
+    megabytes: Mapping[str, float] = field(default_factory=dict)  # peak resident size: driver, jvm, worker
+
+
+def measure(work: Work) -> Measurement:
+    """The fastest of the repeats."""
+    spark = rs.local_session({"spark.driver.memory": work.memory, "spark.executorEnv.OPENBLAS_NUM_THREADS": "1"})
+    if work.warm_up is not None:
+        work.prepare(spark, *work.warm_up)()
+    timed, times = work.prepare(spark, *work.arguments), []
+    with _peaks() as peaks:
+        for _ in range(work.repeats):
+            started = time.perf_counter()
+            result = timed()
+            times.append(time.perf_counter() - started)
+    spark.catalog.clearCache()
+    return Measurement(min(times), work.judge(result, *work.arguments) if work.judge else result, peaks)
+
+
+@contextmanager
+def _peaks() -> Iterator[dict[str, float]]:
+    peaks, done, driver = (
+        dict.fromkeys(("driver", "jvm", "worker"), 0.0),
+        threading.Event(),
+        psutil.Process(os.getpid()),
+    )
+
+    def watch() -> None:
+        while True:
+            for process in [driver, *driver.children(recursive=True)]:
+                try:
+                    role = "driver" if process == driver else "jvm" if process.name() == "java" else "worker"
+                    if role != "worker" or process.name().startswith("python"):
+                        peaks[role] = max(peaks[role], process.memory_info().rss / 2**20)
+                except psutil.NoSuchProcess:
+                    continue
+            if done.wait(0.2):
+                return
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        watcher.join()
