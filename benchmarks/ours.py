@@ -25,6 +25,6 @@ def audit(_: SparkSession, path: str, roles: dict[str, Any], settings: dict[str,
 def join(_: SparkSession, queries: str, references: str) -> Callable[[], np.ndarray]:
     def run() -> np.ndarray:
         found = rs.nearest_neighbors(rs.Dataset(queries), rs.Dataset(references), distance="euclidean", recall=0.95)
-        return found.select("query_id", "neighbor_id").toPandas().to_numpy()
+        return np.asarray(found.select("query_id", "neighbor_id").toPandas())
 
     return run

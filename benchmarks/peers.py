@@ -28,7 +28,7 @@ def scan(spark: SparkSession, path: str) -> Callable[[], Quality]:
         return iter(())
 
     def run() -> Quality:
-        spark.read.format("delta").load(path).select("embedding").mapInArrow(drain, "nothing int").collect()  # type: ignore[arg-type]
+        spark.read.format("delta").load(path).select("embedding").mapInArrow(drain, "nothing int").collect()
         return {}
 
     return run
@@ -85,7 +85,7 @@ def faiss_join(_: SparkSession, queries: str, references: str) -> Callable[[], n
     (query_ids, asking), (ids, stored) = load(queries, "id"), load(references, "id")
     truth = NearestNeighbors(n_neighbors=1).fit(stored).kneighbors(asking[:_JUDGED_QUERIES])[1]
 
-    def built(cells: int) -> faiss.Index:
+    def built(cells: int) -> faiss.IndexIVFFlat:
         index = faiss.IndexIVFFlat(faiss.IndexFlatL2(stored.shape[1]), stored.shape[1], cells)
         index.cp.max_points_per_centroid = 64
         index.train(stored)
@@ -102,7 +102,7 @@ def faiss_join(_: SparkSession, queries: str, references: str) -> Callable[[], n
         index.search(asking[::10], 1)
         return building + 10 * (time.perf_counter() - started), cells, index.nprobe
 
-    _, cells, probes = min(trial(cells) for cells in (128, 256, 512, 1_024, 2_048) if cells * 39 < len(stored))
+    cells, probes = min(trial(cells) for cells in (128, 256, 512, 1_024, 2_048) if cells * 39 < len(stored))[1:]
 
     def run() -> np.ndarray:
         index = built(cells)

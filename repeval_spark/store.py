@@ -1,7 +1,10 @@
 """The results table in Delta: its columns, the atomic and idempotent append, and reading it back."""
 
+import fcntl
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from json import dumps
@@ -156,10 +159,21 @@ def append(frame: DataFrame, location: Location, app_id: str) -> bool:
     # Any Delta reader should open the table, whatever features the platform turns on by default.
     writer = writer.option("delta.enableDeletionVectors", "false") if location.version(spark) is None else writer
     if location.is_path:
-        writer.save(location.text)
+        with _one_local_writer(location.text):
+            writer.save(location.text)
     else:
         writer.saveAsTable(location.text)
     return any(commit["userMetadata"] == mark for commit in location.commits(spark, 50))
+
+
+@contextmanager
+def _one_local_writer(path: str) -> Iterator[None]:
+    """On a local disk Delta commits by a check and then a rename, so two processes could overwrite each other."""
+    with ExitStack() as held:
+        with suppress(OSError):  # not a local folder, so its store has the last word
+            held.callback(os.close, folder := os.open(os.path.dirname(path), os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 def history(table: Target, name: str | None = None) -> DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from scipy import stats
@@ -62,7 +63,7 @@ def find_changes(training: Block, twin: Block, groups: int) -> Changes:
     moved = _moved(training.head(max(_REFERENCES, 30 * groups)), twin.assigned(), level)
     moved = [code for code in moved if kept[code] >= _VANISHED]
     if moved:
-        events |= _explain(moved, training.assigned(), twin.assigned(), kept)
+        events = _explained(events, moved, training.assigned(), twin.assigned(), kept)
     return Changes(dict(sorted(events.items())), (1 - twin_share) ** before < level, after)
 
 
@@ -86,24 +87,43 @@ def _moved(references: Block, twin: Block, level: float) -> list[int]:
     return moved
 
 
-def _explain(moved: list[int], training: Block, twin: Block, kept: np.ndarray) -> dict[int, Event]:
-    """Tell merges and splits from other moves."""
+def _explained(
+    shrunk: dict[int, Event], moved: list[int], training: Block, twin: Block, kept: np.ndarray
+) -> dict[int, Event]:
+    """All the events, with merges and splits told from other moves."""
     old, new = (GroupMoments.of(block.points, block.clusters(), len(kept)) for block in (training, twin))
-    present = (old.sizes > 0) & (kept >= _VANISHED)
-    events = {}
+    present, flagged = (old.sizes > 0) & (kept >= _VANISHED), np.union1d(moved, list(shrunk)).astype(int)
+    events, merges = dict(shrunk), []
     for code in moved:
         was, now = (squared_norms(moments.means - moments.means[code]) for moments in (old, new))
         closer = np.divide(now, was, out=np.full(len(kept), np.inf), where=present & (was > 0))
-        if closer.min() <= 0.5**2:
-            events[code] = Event("merged", kept[code], other := int(closer.argmin()))
-            events.setdefault(other, Event("merged", kept[other], code))
+        explained, halves = _two_means(twin, code)
+        if pair := _met_at(halves[squared_norms(halves - old.means[code]).argmax()], flagged, old.means):
+            merges.append(pair)
+        elif closer.min() <= 0.5**2:
+            merges.append((code, int(closer.argmin())))
         else:
-            split = _two_means_share(twin, code) - _two_means_share(training, code) >= _SPLIT_GAIN
+            split = explained - _two_means(training, code)[0] >= _SPLIT_GAIN
             events[code] = Event("split" if split else "moved", kept[code])
+    for one, other in merges:
+        events |= {one: Event("merged", kept[one], other), other: Event("merged", kept[other], one)}
     return events
 
 
-def _two_means_share(block: Block, code: int) -> float:
+def _met_at(place: np.ndarray, flagged: np.ndarray, means: np.ndarray) -> tuple[int, int] | None:
+    """Two flagged clusters that `place` lies midway between.
+
+    The rows of a merge can all be nearest to one of the two, or to a third cluster that did not change at all.
+    """
+    near = flagged[np.argsort(squared_norms(means[flagged] - place))[:10]].tolist()
+    for one, other in combinations(near, 2):
+        if np.linalg.norm((means[one] + means[other]) / 2 - place) < np.linalg.norm(means[one] - means[other]) / 4:
+            return one, other
+    return None
+
+
+def _two_means(block: Block, code: int) -> tuple[float, np.ndarray]:
+    """The share of a cluster's variance that two centres explain, and those centres."""
     points = block.points[block.clusters() == code].astype(np.float64)
-    points -= points.mean(axis=0)
-    return float(best_splits(points, np.zeros(len(points), np.intp), 1)[0][0] / (squared_norms(points).sum() or 1))
+    gains, halves = best_splits(points, np.zeros(len(points), np.intp), 1)
+    return float(gains[0] / (len(points) * points.var(axis=0).sum() or 1)), halves[0]

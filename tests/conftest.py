@@ -1,0 +1,43 @@
+"""One Spark session for all tests: classic, or with --connect, Spark Connect as strict as serverless compute."""
+
+import itertools
+
+import pytest
+
+from tests import sessions
+from tests.tables import write_delta
+
+
+def pytest_addoption(parser):
+    parser.addoption("--connect", action="store_true", help="Run over Spark Connect, with caching refused")
+
+
+@pytest.fixture(scope="session")
+def connect(request):
+    return request.config.getoption("--connect")
+
+
+@pytest.fixture(scope="session")
+def spark(connect, tmp_path_factory):
+    session = sessions.start(tmp_path_factory.mktemp("warehouse"), connect)
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def delta(spark, tmp_path_factory):
+    """Write columns as a new Delta table, and give its path."""
+    folder, numbers = tmp_path_factory.mktemp("tables"), itertools.count()
+    return lambda files=1, **columns: write_delta(folder / f"t{next(numbers)}", files=files, **columns)
+
+
+@pytest.fixture
+def unpinned(connect, tmp_path):
+    """The settings that a DataFrame or view needs in this session."""
+    return {"scratch": str(tmp_path / "scratch")} if connect else {}
+
+
+@pytest.fixture
+def classic_only(connect):
+    if connect:
+        pytest.skip("needs classic Spark")

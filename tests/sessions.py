@@ -1,0 +1,48 @@
+"""The Spark sessions that tests run in."""
+
+import socket
+
+import repeval_spark as rs
+
+# Tests are thousands of small jobs, which the quick compiler alone serves best.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+SERVERLESS_SETTINGS = ("spark.sql.session.timeZone", "spark.sql.shuffle.partitions", "spark.sql.ansi.enabled")
+
+
+def start(warehouse, connect=False, **extra):
+    config = {
+        "spark.driver.memory": "2g",
+        "spark.driver.extraJavaOptions": QUICK_JVM,
+        "spark.sql.warehouse.dir": str(warehouse),
+        "spark.sql.shuffle.partitions": "2",
+        **extra,
+    }
+    if not connect:
+        return rs.local_session(config)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        config["spark.connect.grpc.binding.port"] = str(probe.getsockname()[1])
+    session = rs.local_session(config | {"spark.remote": "local[2]"})
+    _refuse_what_serverless_refuses()
+    return session
+
+
+def _refuse_what_serverless_refuses():
+    from pyspark.sql.connect.conf import RuntimeConf
+    from pyspark.sql.connect.dataframe import DataFrame
+
+    def refuse(*_, **__):
+        raise RuntimeError("[NOT_SUPPORTED_WITH_SERVERLESS] This is not supported on serverless compute.")
+
+    def guarded(method):
+        def call(self, key, *args, **kwargs):
+            import sys
+
+            # PySpark's own reads are the platform's business.
+            own = sys._getframe(1).f_globals["__name__"].startswith("pyspark")
+            return (method if own or key in SERVERLESS_SETTINGS else refuse)(self, key, *args, **kwargs)
+
+        return call
+
+    DataFrame.cache = DataFrame.persist = DataFrame.checkpoint = DataFrame.localCheckpoint = refuse
+    RuntimeConf.get, RuntimeConf.set = guarded(RuntimeConf.get), guarded(RuntimeConf.set)

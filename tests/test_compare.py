@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+from sklearn.neighbors import NearestNeighbors
+
+import repeval_spark as rs
+from tests.tables import assert_same_figures, blobs, rotated, weeks, write_delta
+
+ROWS = 1_500
+RNG = np.random.default_rng(0)
+VECTORS, CLASSES = blobs(ROWS, 10, 5, spread=1.5, apart=1.5)
+VECTORS = VECTORS.round()  # with many equal distances, which a rotation's rounding must not turn into change
+SHOPS = np.array(["a", "b", "c", "d"])[np.arange(ROWS) % 4]
+DAMAGED = np.where((SHOPS == "c")[:, None], RNG.permutation(VECTORS), VECTORS)
+TIGHT = blobs(ROWS, 3, 6, spread=0.05, seed=9)[0]
+
+
+@pytest.fixture(scope="module")
+def table(delta):
+    turned = (7 * rotated(VECTORS)).astype(np.float32)
+    return delta(
+        id=np.arange(ROWS), label=CLASSES, shop=SHOPS, old=VECTORS, turned=turned, damaged=DAMAGED, tight=TIGHT
+    )
+
+
+def compared(table, old, new, label="label", **settings):
+    return rs.compare(rs.Dataset(table, old, label=label), rs.Dataset(table, new, label=label), **settings)
+
+
+@pytest.mark.core
+@pytest.mark.quick
+def test_a_rotated_and_rescaled_copy_is_the_same(table):
+    report = compared(table, "old", "turned")
+    assert report.verdict == "same"
+    assert (report["cka"].value, report["neighbor_overlap"].value) == pytest.approx((1, 1))
+    assert report.get("rankme", "old").value == pytest.approx(report.get("rankme", "new").value)
+    assert compared(table, "old", "turned", None, metrics="rows").verdict == "same"
+
+
+def test_tight_blobs_are_worse_with_labels_and_only_changed_without(table):
+    assert compared(table, "old", "tight", metrics="rows").verdict == "worse"
+    report = compared(table, "old", "tight", None, k=6, decide_by="silhouette")
+    assert report.verdict == "changed"
+    assert report["silhouette"].value > 10 * report["silhouette"].std_error > 0
+    assert "effective rank fell" in str(report)
+
+
+def test_damage_in_one_slice_is_named_first(table):
+    report = compared(table, "old", "damaged", slice_by="shop", metrics="silhouette")
+    assert report.verdict == "worse"
+    assert "slices that lost most, by probe_loss: shop=c" in str(report)
+    moved = [int(row.key) for row in report.results if row.scope == "row"]
+    assert len(moved) == 20
+    assert set(SHOPS[moved]) == {"c"}
+    assert report.with_epsilon(1e-4).reason.startswith("mdl")
+    assert "slices that changed most, by neighbor_overlap: shop=c" in str(
+        compared(table, "old", "damaged", None, slice_by="shop", metrics="rows")
+    )
+
+
+def test_the_verdict_can_rest_on_a_cluster_metric(table):
+    report = compared(table, "damaged", "old", decide_by="v_measure", metrics="rows")
+    assert (report.verdict, "sdl" in report) == ("better", False)
+    assert compared(table, "damaged", "old", decide_by="v_measure", metrics="rows", margin=5).verdict == "same"
+
+
+@pytest.mark.core
+def test_two_tables_and_two_versions_pair_by_id(delta, table):
+    settings = {"metrics": ["purity", "null_vectors"], "decide_by": "purity", "slice_by": "shop"}
+    order = RNG.permutation(np.arange(100, ROWS))
+    vectors = [None if at < 150 else DAMAGED[at].tolist() for at in order] + TIGHT[:30].repeat(4, axis=1)[
+        :, :10
+    ].tolist()
+    other = delta(id=np.append(order, np.arange(5_000, 5_030)).astype(np.int32), embedding=vectors)
+    report = rs.compare(rs.Dataset(table, "old", label="label"), rs.Dataset(other, label="label"), **settings)
+    assert (report["only_in_old"].value, report["only_in_new"].value, report.get("null_vectors", "new").value) == (
+        150,
+        30,
+        50,
+    )
+    assert "1,350 rows usable on both sides: 90% of the old" in str(report)
+    shared = {"id": np.arange(150, ROWS), "label": CLASSES[150:], "shop": SHOPS[150:]}
+    versions = write_delta(
+        delta(embedding=VECTORS[150:], **shared), mode="overwrite", embedding=DAMAGED[150:], **shared
+    )
+    by_version = rs.compare(
+        rs.Dataset(versions, version=0, label="label"), rs.Dataset(versions, label="label"), **settings
+    )
+    assert_same_figures(report, by_version, skip=("only_in_old", "only_in_new", "null_vectors"))
+    assert by_version.to_pandas().groupby("variant")["source_version"].max().to_dict() == {
+        "old": 0,
+        "new": 1,
+        "difference": 1,
+    }
+
+
+def test_a_large_table_with_no_id(delta):
+    old = blobs(22_000, 6, 4)[0]
+    new = (old[:, :5] + 0.3 * RNG.normal(size=(22_000, 5))).astype(np.float32)
+    report = compared(delta(old=old, new=new), "old", "new", None, metrics="clusters", k=4)
+    lists = [NearestNeighbors(n_neighbors=10).fit(each).kneighbors(return_distance=False) for each in (old, new)]
+    overlap = report["neighbor_overlap"]
+    assert abs(overlap.value - (lists[0][:, :, None] == lists[1][:, None]).sum() / 220_000) < 3.5 * overlap.std_error
+    x, y = (each - each.mean(axis=0, dtype=float) for each in (old, new))
+    assert report["cka"].value == pytest.approx(
+        np.linalg.norm(x.T @ y) ** 2 / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y)
+    )
+    assert report["cluster_agreement"].value > 0.95
+
+
+def test_windows_and_a_sweep(delta):
+    columns = weeks(4, 40, [None, None])
+    table = delta(new=(2 * columns["embedding"]), **columns)
+    report = rs.compare(
+        rs.Dataset(table, time="day"), rs.Dataset(table, "new", time="day"), window="7 days", k=[3, 4, 5]
+    )
+    assert (report.verdict, report.get("twin_held", "new").value, report.get("suggested_k", "old").value) == (
+        "same",
+        1,
+        4,
+    )
+    assert report.get("rows", "old").value == 160
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"id": [-1, -2, -3]}, "no ids in common"),
+        ({"id": [1, 1, 2]}, "do not pair one to one"),
+        ({"sku": [1, 2, 3]}, "has none"),
+    ],
+)
+def test_tables_that_cannot_be_paired(delta, table, columns, message):
+    with pytest.raises(rs.InputError, match=message):
+        rs.compare(rs.Dataset(table, "old"), delta(embedding=VECTORS[:3], **columns))

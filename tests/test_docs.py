@@ -1,0 +1,96 @@
+"""The notebooks, the examples in the docs, and the jobs in conf/ all run."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from repeval_spark.cli import main
+from tests.tables import weeks
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture(scope="module")
+def _shop(spark, delta):
+    """The table that the docs speak of."""
+    made = weeks(4, 25, [None] * 6)
+    noise = np.random.default_rng(0).normal(size=made["embedding"].shape)
+    table = delta(
+        sku=made["id"],
+        id=made["id"],
+        vector=made["embedding"],
+        vector_v2=made["embedding"] + noise,
+        category=made["planted"],
+        country=np.array(["DE", "FR"])[made["id"] % 2],
+        updated_at=made["day"],
+    )
+    for statement in (
+        "CREATE SCHEMA IF NOT EXISTS ml",
+        "CREATE SCHEMA shop",
+        f"CREATE TABLE shop.products USING delta LOCATION '{table}'",
+    ):
+        spark.sql(statement)
+    main(["audit", "shop.products", "--embedding", "vector", "--metrics", "rows", "--output", "ml.audits", "--quiet"])
+    yield
+    spark.sql("DROP SCHEMA ml CASCADE")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "conf", tmp_path / "conf")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("_shop")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(spark, page):
+    from repeval_spark.metrics import METRICS
+
+    names, before = {"spark": spark}, dict(METRICS)
+    try:
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S):
+            if language == "python":
+                exec(code, names)
+            elif language == "sql":
+                assert spark.sql(code).collect() is not None
+            elif language == "yaml":
+                Path("example.yaml").write_text(code)
+                assert (
+                    main(["audit", "shop.products", "--config", "example.yaml", "--embedding", "vector", "--dry-run"])
+                    is None
+                )
+            elif language == "sh":
+                for command in re.findall(r"^repeval (.*)", code.replace("\\\n", " "), re.M):
+                    assert main(shlex.split(command, comments=True)) is None
+    finally:
+        METRICS.clear()
+        METRICS.update(before)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.usefixtures("_shop")
+def test_the_databricks_bundles_task_runs():
+    bundle = yaml.safe_load((ROOT / "conf/databricks.yml").read_text())
+    task = bundle["resources"]["jobs"]["weekly_audit"]["tasks"][0]["python_wheel_task"]
+    given = [
+        each.replace("${workspace.file_path}", "conf").replace("{{job.run_id}}", "7") for each in task["parameters"]
+    ]
+    assert (task["entry_point"], main(given)) == ("repeval", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "says"), [("first_audit", "V-measure"), ("choosing_a_model", "better"), ("weekly_monitoring", "vanished")]
+)
+def test_a_notebook_runs_as_plain_python(spark, name, says, capsys):
+    path = ROOT / "notebooks" / f"{name}.py"
+    assert path.read_text().startswith("# Databricks notebook source\n")
+    runpy.run_path(str(path))
+    assert says in capsys.readouterr().out

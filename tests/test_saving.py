@@ -1,0 +1,117 @@
+"""The results table. test_processes.py has the writers that race or die."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from deltalake import DeltaTable
+
+import repeval_spark as rs
+from repeval_spark.metrics.registry import named
+from repeval_spark.results import count
+from tests.tables import blobs, write_delta
+
+VECTORS, CLASSES = blobs(60)
+QUICK = {"metrics": "silhouette", "baseline": False}
+
+
+@pytest.fixture(scope="module")
+def source(delta):
+    return delta(
+        id=np.arange(60), embedding=VECTORS, other=VECTORS[:, :2].copy(), c=CLASSES, shuffled=CLASSES[::-1].copy()
+    )
+
+
+def audit(source, embedding="embedding", **settings):
+    return rs.evaluate(rs.Dataset(source, embedding, cluster="c"), **QUICK | settings)
+
+
+def stored(path):
+    return DeltaTable(str(path)).to_pyarrow_table()
+
+
+@pytest.mark.core
+@pytest.mark.quick
+def test_a_run_is_one_commit_and_a_retry_adds_nothing(source, tmp_path, caplog):
+    first, retry = (audit(source, run_id="it's 1", name="o'brien; --") for _ in range(2))
+    assert (first.save(tmp_path / "out"), retry.save(tmp_path / "out")) == (True, False)
+    assert "Wrote nothing" in caplog.text
+    table = DeltaTable(str(tmp_path / "out"))
+    assert (table.version(), table.protocol().min_reader_version) == (0, 1)
+    assert stored(tmp_path / "out").to_pandas().astype(str).equals(first.to_pandas().astype(str))
+    assert rs.history(tmp_path / "out", name="o'brien; --").count() == len(first.results)
+
+
+@pytest.mark.core
+def test_saving_by_name(spark, source):
+    spark.sql("CREATE SCHEMA IF NOT EXISTS ml")
+    report = audit(source)
+    assert (report.save("ml.audits"), report.save("ml.audits")) == (True, False)
+    assert rs.history("ml.audits").count() == len(report.results)
+    with pytest.raises(rs.InputError, match="no schema"):
+        report.save("nowhere.audits")
+
+
+def test_two_columns_and_repaired_data_are_all_kept(delta, tmp_path):
+    table, out = delta(embedding=VECTORS, other=VECTORS * 2, c=CLASSES), tmp_path / "out"
+    assert all(audit(table, column, run_id="r").save(out) for column in ("embedding", "other"))
+    write_delta(table, mode="overwrite", embedding=VECTORS[::-1].copy(), other=VECTORS, c=CLASSES)
+    assert audit(table, run_id="r").save(out)
+    assert len(stored(out)) == 15
+    shown = rs.history(out).select("embedding", "source_version").distinct().collect()
+    assert sorted(map(tuple, shown)) == [("embedding", 1), ("other", 0)]
+
+
+def test_a_source_with_no_version_is_saved_again_only_if_its_figures_changed(spark, source, tmp_path, unpinned):
+    frame = spark.read.format("delta").load(source)
+    saves = [
+        audit(each, run_id="r", **unpinned).save(tmp_path / "out")
+        for each in (frame, frame.repartition(3), frame.where("id > 0"))
+    ]
+    assert saves == [True, False, True]
+
+
+def test_a_count_is_stored_exactly(source, tmp_path):
+    big = named("pair_tp", count(20_000_000_500_000_003, 200_000_003))
+    rs.Report(replace(audit(source).run, figures=lambda _: [big])).save(tmp_path / "out")
+    assert stored(tmp_path / "out")["exact_count"].to_pylist() == [Decimal(20_000_000_500_000_003)]
+
+
+@pytest.mark.core
+def test_another_table_is_left_untouched(spark, source, tmp_path):
+    spark.range(3).write.parquet(str(tmp_path / "plain"))
+    spark.range(3).createOrReplaceTempView("some_view")
+    before, report = sorted(tmp_path.rglob("*")), audit(source)
+    causes = {
+        source: "another table",
+        f"{source}/inside": "inside the Delta table",
+        tmp_path / "plain": "already holds files",
+        "some_view": "a view",
+    }
+    for target, message in causes.items():
+        with pytest.raises(rs.InputError, match=message):
+            report.save(target)
+    assert (DeltaTable(source).version(), sorted(tmp_path.rglob("*"))) == (0, before)
+
+
+@pytest.mark.core
+def test_max_drop_looks_at_the_runs_before_it_by_date(delta, tmp_path):
+    noise = np.random.default_rng(0).normal(size=VECTORS.shape).astype(np.float32)
+    table = delta(embedding=np.vstack([VECTORS, noise]), c=np.tile(CLASSES, 2), good=np.arange(120) < 60)
+
+    def run(day, where):
+        checks = [{"metric": "silhouette", "max_drop": 0.1}]
+        return rs.evaluate(rs.Dataset(table, cluster="c", where=where), as_of=f"2025-01-0{day}", checks=checks, **QUICK)
+
+    later, earlier, dropped = run(5, "good"), run(1, "good"), run(2, "not good")
+    with pytest.raises(rs.InputError, match="save"):
+        dropped.raise_for_checks()
+    for report in (later, earlier, dropped):
+        report.save(tmp_path / "out")
+    earlier.raise_for_checks()
+    with pytest.raises(rs.CheckFailed, match="median .* of 1 earlier runs"):
+        dropped.raise_for_checks()
+    outcomes = rs.history(tmp_path / "out").where("scope = 'check'").orderBy("as_of").collect()
+    assert [row.value for row in outcomes] == [None, 0, None]
+    assert "Trend: silhouette" in dropped.to_html()

@@ -1,0 +1,120 @@
+"""Time windows and the twin group on real Spark."""
+
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import repeval_spark as rs
+from repeval_spark.passes import join_plan
+from tests.tables import MONDAY, assert_same_figures, blobs, week, weeks
+
+
+@pytest.mark.core
+@pytest.mark.quick
+def test_a_backtest_points_at_the_week_and_names_the_cluster(delta):
+    table = delta(**weeks(8, 60, [None, None, "vanish", "vanish"]))
+    data = rs.Dataset(table, time="day", cluster="planted")
+    report = rs.evaluate(data, window="7 days", backtest=4, clusterer="kmeans", metrics=["twin", "rows"], k=8)
+    held = [row for row in report.results if row.metric == "twin_held" and row.scope == "window"]
+    assert [(row.key[:10], row.value) for row in held] == [
+        ("2025-01-27", 1),
+        ("2025-01-20", 0),
+        ("2025-01-13", 1),
+        ("2025-01-06", None),
+    ]
+    assert "In the window from 2025-01-20, cluster 0 vanished" in str(report)
+    assert "has no rows" in held[3].text
+    assert (report["rows"].value, report.run.as_of) == (480, datetime(2025, 2, 3, tzinfo=UTC))
+    assert report.get("twin_adjusted_rand", "same_window").value > report.get("twin_adjusted_rand", "random").value
+
+
+def test_each_window_is_clustered_once(delta, monkeypatch):
+    from repeval_spark.passes import fitting
+
+    sizes, real = [], fitting.fit
+    monkeypatch.setattr(fitting, "fit", lambda spark, pool, *rest: sizes.append(len(pool)) or real(spark, pool, *rest))
+    data = rs.Dataset(delta(**weeks(3, 40, [None] * 4)), time="day")
+    rs.evaluate(data, window="1 week", backtest=3, k=3, metrics="twin_adjusted_rand", baseline=False)
+    assert sizes.count(120) == 4 * 5  # windows x seeds
+
+
+@pytest.mark.core
+@pytest.mark.quick
+def test_windows_are_the_same_for_every_time_type_and_zone(spark, delta):
+    # Hourly rows across the night when Berlin's clocks go forward, ending part-way through a day.
+    moments = [datetime(2025, 3, 27, tzinfo=UTC) + timedelta(hours=hour) for hour in range(24 * 5 + 7)]
+    naive = [each.replace(tzinfo=None) for each in moments]
+    columns = {
+        "instant": moments,
+        "local": naive,
+        "text": [each.isoformat(timespec="minutes") for each in naive],
+        "offset": [(each + timedelta(hours=9)).isoformat() + "+09:00" for each in naive],
+    }
+    table = delta(id=np.arange(len(moments)), embedding=np.arange(len(moments), dtype=float)[:, None], **columns)
+    spark.conf.set("spark.sql.session.timeZone", "Europe/Berlin")
+    try:
+        reports = [rs.evaluate(rs.Dataset(table, time=name), window="2 days", metrics="health") for name in columns]
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", "UTC")
+    for report in reports:
+        assert (report["rows"].value, report["norm_mean"].value) == (48, 95.5)  # hours 72 to 119
+        assert report["rows"].window_start == datetime(2025, 3, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_dates_end_the_day_after_the_latest(delta, as_text):
+    days = [date(2025, 1, day) for day in (1, 2, 2, 3, 3, 3)]
+    data = rs.Dataset(delta(embedding=blobs(6)[0], day=[str(day) for day in days] if as_text else days), time="day")
+    assert rs.evaluate(data, window="1 day", metrics="rows")["rows"].value == 3
+    assert rs.evaluate(data, window="1 day", until="2025-01-02T12:00", metrics="rows")["rows"].value == 2
+
+
+def test_two_weeks_of_a_long_table_read_two_weeks_of_files(delta):
+    table = delta(files=40, **weeks(3, 20, [None] * 40))
+    data, settings = rs.Dataset(table, time="day"), {"window": "7 days", "k": 3, "metrics": "twin_adjusted_rand"}
+    for file in Path(table).glob("*.parquet"):
+        if pq.read_table(file)["day"][0].as_py() < MONDAY + timedelta(weeks=38):
+            file.write_bytes(b"unreadable")
+    assert rs.evaluate(data, **settings)["twin_adjusted_rand"].value == 1
+
+
+@pytest.mark.parametrize(
+    ("until", "message"),
+    [("2030-01-01", "has no rows"), ("2025-01-13", "has no rows"), ("2025-01-14", "twin-sample validation needs")],
+)
+def test_an_empty_or_tiny_window_shows_the_time_range(delta, until, message):
+    data = rs.Dataset(delta(**weeks(3, 14, [None] * 2)), time="day")
+    with pytest.raises(rs.InputError, match=f"{message}.*runs from 2025-01-06 to 2025-01-19"):
+        rs.evaluate(data, window="7 days", until=until, k=3, metrics="twin")
+
+
+def test_a_ready_twin_and_a_hash_split(delta):
+    training, twin = (delta(embedding=week(5, 60, seed, event)[0]) for seed, event in ((0, None), (1, "split")))
+    ready = rs.evaluate(training, twin=twin, k=5, metrics="twin", baseline=False)
+    assert (ready["twin_held"].value, ready["twin_held"].text[-5:]) == (0, "split")
+    assert rs.evaluate(training, k=5, metrics="twin", baseline=False)["twin_held"].value == 1
+
+
+@pytest.mark.core
+def test_the_distributed_join_gives_the_scores_of_the_exact_one(delta, monkeypatch):
+    vectors = blobs(60_000, 8, 6, spread=1.5)[0]
+    days = pa.array(np.where(np.arange(60_000) < 54_000, 0, 1).astype(np.int32), pa.date32())
+    data = rs.Dataset(delta(id=np.arange(60_000), embedding=vectors, day=days), time="day")
+    settings = {
+        "window": "1 day",
+        "k": 6,
+        "twin_rows": 5_000,
+        "metrics": ["twin_pair_tp", "twin_join_recall"],
+        "baseline": False,
+    }
+    monkeypatch.setattr(join_plan, "CHEAP_PRODUCTS", 1e9)
+    approximate, exact = (rs.evaluate(data, recall=recall, **settings) for recall in (0.9, 1))
+    assert (approximate["twin_join_recall"].kind, exact["twin_join_recall"].value) == ("estimate", 1)
+    assert 0.88 < approximate["twin_join_recall"].value < 1
+    assert approximate["twin_pair_tp"].value == pytest.approx(exact["twin_pair_tp"].value, rel=0.01)
+    monkeypatch.undo()
+    assert_same_figures(rs.evaluate(data, **settings), exact)
