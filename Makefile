@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest/bin
+PARALLEL ?= -q -n 2 --dist loadfile
 
 .PHONY: demo test lint test-classic test-connect test-oldest bench bench-quick
 
@@ -16,16 +17,16 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 test-classic: .venv/dev
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 # Over Spark Connect, with caching and settings refused as on serverless compute. MARK= runs every test that way.
 test-connect: MARK ?= core
 test-connect: .venv/dev
-	$(BIN)/pytest -q --connect -m "$(MARK)" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) --connect -m "$(MARK)" $(ARGS)
 
 # Spark 3.5, Delta 3.3 and the dependency floors. Needs Python 3.11. MARK=quick runs the part that CI does.
 test-oldest: .venv-oldest/ready
-	$(OLDEST)/pytest -q -m "$(MARK)" $(ARGS)
+	$(OLDEST)/pytest $(PARALLEL) -m "$(MARK)" $(ARGS)
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -3,6 +3,8 @@
 import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -10,9 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-import repeval_spark as rs
-from benchmarks import tables
-from benchmarks.cases import Case, cases
+from benchmarks.cases import Case, prepared_cases
 from benchmarks.measure import Measurement, Work, measure
 
 QUICK = ("small", "kmeans", "squared", "silhouette", "audit-1m", "external", "join", "real-join")
@@ -27,43 +27,33 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "data", help="Where the tables are kept")
     options = parser.parse_args()
     names, folder = options.names or (QUICK if options.quick else ()), options.folder.absolute()
-    spark = rs.local_session()
-    real = tables.real(spark, folder, *options.real) if options.real else None
-    chosen = list(
-        cases(spark, folder, QUICK_SCALE if options.quick else 1, real, lambda name: not names or name in names)
-    )
-    if not chosen:
-        parser.error("no such case")
-    run = measure if options.quick else _in_own_process
-    measured = {}
-    table = Table(
-        "Work",
-        "repeval",
-        "Against",
-        "Ratio",
-        "Target",
-        "Quality (peer's)",
-        "Peak MB: driver, JVM, worker",
-        box=box.MARKDOWN,
-    )
-    for case in chosen:
-        measured[case.name] = mine = run(case.ours)
-        cells = _cells(case, mine, run(case.peer) if case.peer else None, options.quick)
-        print(" | ".join(cells), file=sys.stderr, flush=True)
-        table.add_row(*cells)
+    # One process and session for each driver memory, so that repeval's 2 GB are really all that it has.
+    with ExitStack() as stack:
+
+        @cache
+        def session(_: str) -> ProcessPoolExecutor:
+            return stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+
+        def run(work: Work) -> Measurement:
+            return session("2g" if options.quick else work.memory).submit(measure, work).result()
+
+        scale = QUICK_SCALE if options.quick else 1
+        chosen = session("2g").submit(prepared_cases, folder, scale, options.real, names).result()
+        if not chosen:
+            parser.error("no such case")
+        headers = "Work", "repeval", "Against", "Ratio", "Target", "Quality (peer's)", "Peak MB: driver, JVM, worker"
+        table, measured = Table(*headers, box=box.MARKDOWN), {}
+        for case in chosen:
+            measured[case.name] = mine = run(case.ours)
+            cells = _cells(case, mine, run(case.peer), options.quick)
+            print(" | ".join(cells), file=sys.stderr, flush=True)
+            table.add_row(*cells)
     if {"audit-1m", "audit-10m"} <= measured.keys():
         table.add_row(*_growth(measured["audit-1m"], measured["audit-10m"]))
-    Console(width=260).print(table)
+    Console(width=300).print(table)
 
 
-def _in_own_process(work: Work) -> Measurement:
-    """So that one contestant's memory and compiled code do not carry over to the next."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(measure, work).result()
-
-
-def _cells(case: Case, mine: Measurement, peer: Measurement | None, quick: bool) -> list[str]:
-    peer = peer or Measurement(float("nan"), {})
+def _cells(case: Case, mine: Measurement, peer: Measurement, quick: bool) -> list[str]:
     ratio = mine.seconds / peer.seconds
     target = (
         "" if case.target is None or quick else f"{_times(case.target)}: {'met' if ratio <= case.target else 'MISSED'}"

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import psutil
+from pyspark.sql import SparkSession
 
 import repeval_spark as rs
 
@@ -21,10 +23,10 @@ class Work:
 
     prepare: Callable[..., Callable[[], Any]]
     arguments: Sequence[Any]
-    warm_up: Sequence[Any] | None = None  # the arguments of a small first run
+    warm_up: Sequence[Any] | None = None  # the arguments of a small first run, where one run is all there is time for
     repeats: int = 1
     judge: Callable[..., Quality] | None = None  # quality from the result and the arguments, outside the timing
-    memory: str = "2g"
+    memory: str = "2g"  # works with the same driver memory share a session
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,15 @@ class Measurement:
     megabytes: Mapping[str, float] = field(default_factory=dict)  # peak resident size: driver, jvm, worker
 
 
+def session(memory: str = "2g") -> SparkSession:
+    # For the JVM that starts here: Spark's tasks already fill the cores, so MLlib's native BLAS should not.
+    with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
+        return rs.local_session({"spark.driver.memory": memory})
+
+
 def measure(work: Work) -> Measurement:
     """The fastest of the repeats."""
-    spark = rs.local_session({"spark.driver.memory": work.memory, "spark.executorEnv.OPENBLAS_NUM_THREADS": "1"})
+    spark = session(work.memory)
     if work.warm_up is not None:
         work.prepare(spark, *work.warm_up)()
     timed, times = work.prepare(spark, *work.arguments), []

@@ -19,7 +19,6 @@ from repeval_spark.runs.record import Run
 from repeval_spark.settings import EPSILONS
 
 _TREND_RUNS = 30
-_ORDER = {name: place for place, name in enumerate(METRICS)}
 
 
 class Report:
@@ -29,7 +28,8 @@ class Report:
         self.run = run
         start = run.window.start if run.window else None
         rows = (replace(row, window_start=row.window_start or start) for row in run.figures(run.settings))
-        self._figures = sorted(rows, key=lambda row: _ORDER[row.metric])
+        order = {name: place for place, name in enumerate(METRICS)}
+        self._figures = sorted(rows, key=lambda row: order[row.metric])
         self.checks = checks.judge(run.settings.checks, self._figures, None)
         self._saved_in: Location | None = None
 

@@ -87,6 +87,7 @@ def _local_settings() -> dict[str, str]:
         "spark.driver.bindAddress": LOOPBACK,
         "spark.connect.grpc.binding.address": LOOPBACK,
         "spark.driver.memory": f"{max(2, min(gigabytes // 3, 2 * cores))}g",
+        "spark.sql.codegen.cache.maxEntries": "1000",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": str(2 * cores),

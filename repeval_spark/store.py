@@ -69,6 +69,7 @@ _RACES = (
     "DELTA_CONCURRENT",
     "DELTA_METADATA_CHANGED",
     "ALREADY_EXISTS",
+    "TABLE_OR_VIEW_NOT_FOUND",  # the winner has written the log, and not yet told the catalog
     "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
 )
 
@@ -109,7 +110,7 @@ def check_target(spark: SparkSession, target: Target, columns: Sequence[str] = S
     """Refuse anything but a table with these columns, or a free place for one. Also says whether it exists."""
     location = Location.of(target)
     fix = "Nothing was written. Give a new table or an empty folder."
-    if location.version(spark) is not None:
+    if location.commits(spark, 1, needed=True):
         if missing := [name for name in columns if name not in location.read_delta(spark).columns]:
             raise InputError(f"{target} is another table: it lacks the column {missing[0]!r}. {fix}")
         return location, True
@@ -138,7 +139,8 @@ def save(run: Run, results: Sequence[Result], location: Location) -> bool:
 
 def identity(run: Run, results: Sequence[Result]) -> str:
     """Equal for a scheduler's retry. Where no version says what was read, the figures tell repaired data apart."""
-    figures = [] if all(source.pinned for source in run.sources) else [row for row in results if row.scope == "overall"]
+    versioned = all(source.pinned for source in run.sources) and run.settings.twin is None
+    figures = [] if versioned else [row for row in results if row.scope == "overall"]
     rounded = [
         (row.metric, row.variant, row.n_rows, row.exact_count, f"{round(row.value or 0, 9) + 0.0:.5g}")
         for row in figures
@@ -155,14 +157,16 @@ def identity(run: Run, results: Sequence[Result]) -> str:
 def append(frame: DataFrame, location: Location, app_id: str) -> bool:
     """Delta skips a repeated transaction in silence, so look for this attempt's own mark in the log."""
     spark, mark = frame.sparkSession, f"repeval {uuid4().hex}"
-    writer = frame.write.format("delta").mode("append").options(txnAppId=app_id, txnVersion="0", userMetadata=mark)
     # Any Delta reader should open the table, whatever features the platform turns on by default.
-    writer = writer.option("delta.enableDeletionVectors", "false") if location.version(spark) is None else writer
+    plain = {"delta.enableDeletionVectors": "false"} if location.version(spark) is None else {}
+    once = {"txnAppId": app_id, "txnVersion": "0", "userMetadata": mark}
     if location.is_path:
         with _one_local_writer(location.text):
-            writer.save(location.text)
+            frame.write.format("delta").mode("append").options(**once, **plain).save(location.text)
     else:
-        writer.saveAsTable(location.text)
+        if plain:  # created empty: a creation that dies after writing rows would leave files that block the name
+            frame.limit(0).write.format("delta").mode("ignore").options(**plain).saveAsTable(location.text)
+        frame.writeTo(location.text).options(**once).append()
     return any(commit["userMetadata"] == mark for commit in location.commits(spark, 50))
 
 

@@ -3,9 +3,10 @@
 import itertools
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from tests import sessions
-from tests.tables import write_delta
+from tests.tables import arrow, write_delta
 
 
 def pytest_addoption(parser):
@@ -29,6 +30,21 @@ def delta(spark, tmp_path_factory):
     """Write columns as a new Delta table, and give its path."""
     folder, numbers = tmp_path_factory.mktemp("tables"), itertools.count()
     return lambda files=1, **columns: write_delta(folder / f"t{next(numbers)}", files=files, **columns)
+
+
+@pytest.fixture(scope="session")
+def frame(spark):
+    """Columns as a pandas source. A new Delta table takes seconds to open, so tests of a few vectors use this."""
+    return lambda **columns: arrow(**columns).to_pandas()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread():
+    """Tests run two at a time, and BLAS threads that share a core spin."""
+    import sklearn.cluster  # noqa: F401  (loads the OpenMP runtime that is to be limited)
+
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

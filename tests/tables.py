@@ -73,4 +73,5 @@ def figures(report, skip=()):
 def assert_same_figures(left, right, skip=()):
     left, right = (each if isinstance(each, dict) else figures(each, skip) for each in (left, right))
     assert left.keys() == right.keys()
-    assert left == pytest.approx(right, rel=1e-6, abs=1e-6)
+    left, right = ({key: np.nan if value is None else value for key, value in each.items()} for each in (left, right))
+    assert left == pytest.approx(right, rel=1e-6, abs=1e-6, nan_ok=True)

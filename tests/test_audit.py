@@ -144,18 +144,18 @@ def test_heavily_repeated_rows_with_no_id(delta):
     assert found["duplicate_vectors"].value == 99_996
 
 
-def test_a_tiny_cluster_is_not_missed(delta):
+def test_a_tiny_cluster_is_not_missed(frame):
     values = np.append(np.zeros(99_995), [10.0] * 5)
-    table = delta(id=np.arange(100_000), embedding=values[:, None], c=values.astype(int))
+    table = frame(id=np.arange(100_000), embedding=values[:, None], c=values.astype(int))
     found = rs.evaluate(rs.Dataset(table, cluster="c"), metrics="internal", baseline=False)
     assert (found["silhouette"].value, found.get("silhouette", key=10).value) == pytest.approx((1, 1))
     assert found.get("cluster_size", key=10).value == 5
 
 
 @pytest.mark.core
-def test_noise(delta):
+def test_noise(frame):
     data = rs.Dataset(
-        delta(embedding=np.float64([[0], [1], [10], [11], [-50], [60]]), c=[0, 0, 1, 1, -1, -1]), cluster="c"
+        frame(embedding=np.float64([[0], [1], [10], [11], [-50], [60]]), c=[0, 0, 1, 1, -1, -1]), cluster="c"
     )
     with pytest.raises(rs.InputError, match="noise=-1"):
         rs.evaluate(data)
@@ -165,14 +165,14 @@ def test_noise(delta):
     assert rs.evaluate(data, noise=False, metrics="silhouette")["silhouette"].value == pytest.approx(0.4180147)
 
 
-def test_fewer_distinct_rows_than_k(delta):
-    found = rs.evaluate(delta(embedding=np.repeat([0.0, 5, 9], 4)[:, None]), k=5)
+def test_fewer_distinct_rows_than_k(frame):
+    found = rs.evaluate(frame(embedding=np.repeat([0.0, 5, 9], 4)[:, None]), k=5)
     assert (found["clusters"].value, found["inertia"].value) == (3, 0)
 
 
 @pytest.mark.parametrize("distance", ["euclidean", "cosine"])
-def test_all_rows_equal(delta, distance):
-    found = rs.evaluate(delta(embedding=np.full((40, 3), 0.1)), distance=distance)
+def test_all_rows_equal(frame, distance):
+    found = rs.evaluate(frame(embedding=np.full((40, 3), 0.1)), distance=distance)
     assert found["silhouette"].kind == found["davies_bouldin"].kind == found["cluster_learnability"].kind == "undefined"
     assert "fewer than two clusters" in str(found)
     assert "<img" in found.to_html()
@@ -189,23 +189,23 @@ def test_all_rows_equal(delta, distance):
     ],
     ids=["predicts", "cannot predict", "pyspark.ml"],
 )
-def test_a_users_clusterer_labels_every_row(delta, clusterer):
+def test_a_users_clusterer_labels_every_row(frame, clusterer):
     vectors, classes = blobs(21_000, 6, 3, spread=0.3)
-    data = rs.Dataset(delta(id=np.arange(21_000), embedding=vectors, label=classes), label="label")
+    data = rs.Dataset(frame(id=np.arange(21_000), embedding=vectors, label=classes), label="label")
     found = rs.evaluate(data, clusterer=clusterer, k=3, fit_rows=300, metrics="adjusted_rand", baseline=False)
     assert (found["adjusted_rand"].value, found["adjusted_rand"].n_rows) == (1, 21_000)
 
 
-def test_a_pyspark_estimator_on_a_small_table(delta):
+def test_a_pyspark_estimator_on_a_small_table(frame):
     vectors, classes = blobs(200, 6, 2, spread=0.3)
-    data = rs.Dataset(delta(embedding=vectors, label=classes), label="label")
+    data = rs.Dataset(frame(embedding=vectors, label=classes), label="label")
     found = rs.evaluate(data, clusterer=BisectingKMeans(k=2, maxIter=3), metrics="purity", baseline=False)
     assert found["purity"].value == 1
     assert found.assignments().select("cluster").distinct().count() == 2
 
 
-def test_a_clusterers_own_noise_is_left_out(delta):
-    table = delta(embedding=np.vstack([blobs(200, 4, 2, spread=0.3)[0], np.float32([[900] * 4, [-900] * 4])]))
+def test_a_clusterers_own_noise_is_left_out(frame):
+    table = frame(embedding=np.vstack([blobs(200, 4, 2, spread=0.3)[0], np.float32([[900] * 4, [-900] * 4])]))
     found = rs.evaluate(table, clusterer=HDBSCAN(min_cluster_size=20))
     assert (found["noise_rows"].value, found["clusters"].value, found["silhouette"].n_rows) == (2, 2, 200)
     nothing = rs.evaluate(table, clusterer=HDBSCAN(min_cluster_size=150))

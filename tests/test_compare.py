@@ -70,7 +70,11 @@ def test_two_tables_and_two_versions_pair_by_id(delta, table):
     vectors = [None if at < 150 else DAMAGED[at].tolist() for at in order] + TIGHT[:30].repeat(4, axis=1)[
         :, :10
     ].tolist()
-    other = delta(id=np.append(order, np.arange(5_000, 5_030)).astype(np.int32), embedding=vectors)
+    other = delta(
+        id=np.append(order, np.arange(5_000, 5_030)).astype(np.int32),
+        embedding=vectors,
+        shop=[*SHOPS[order], *"a" * 30],
+    )
     report = rs.compare(rs.Dataset(table, "old", label="label"), rs.Dataset(other, label="label"), **settings)
     assert (report["only_in_old"].value, report["only_in_new"].value, report.get("null_vectors", "new").value) == (
         150,
@@ -93,10 +97,10 @@ def test_two_tables_and_two_versions_pair_by_id(delta, table):
     }
 
 
-def test_a_large_table_with_no_id(delta):
+def test_a_large_table_with_no_id(frame):
     old = blobs(22_000, 6, 4)[0]
     new = (old[:, :5] + 0.3 * RNG.normal(size=(22_000, 5))).astype(np.float32)
-    report = compared(delta(old=old, new=new), "old", "new", None, metrics="clusters", k=4)
+    report = compared(frame(old=old, new=new), "old", "new", None, metrics="clusters", k=4)
     lists = [NearestNeighbors(n_neighbors=10).fit(each).kneighbors(return_distance=False) for each in (old, new)]
     overlap = report["neighbor_overlap"]
     assert abs(overlap.value - (lists[0][:, :, None] == lists[1][:, None]).sum() / 220_000) < 3.5 * overlap.std_error
@@ -107,9 +111,9 @@ def test_a_large_table_with_no_id(delta):
     assert report["cluster_agreement"].value > 0.95
 
 
-def test_windows_and_a_sweep(delta):
+def test_windows_and_a_sweep(frame):
     columns = weeks(4, 40, [None, None])
-    table = delta(new=(2 * columns["embedding"]), **columns)
+    table = frame(new=(2 * columns["embedding"]), **columns)
     report = rs.compare(
         rs.Dataset(table, time="day"), rs.Dataset(table, "new", time="day"), window="7 days", k=[3, 4, 5]
     )
@@ -129,6 +133,6 @@ def test_windows_and_a_sweep(delta):
         ({"sku": [1, 2, 3]}, "has none"),
     ],
 )
-def test_tables_that_cannot_be_paired(delta, table, columns, message):
+def test_tables_that_cannot_be_paired(frame, table, columns, message):
     with pytest.raises(rs.InputError, match=message):
-        rs.compare(rs.Dataset(table, "old"), delta(embedding=VECTORS[:3], **columns))
+        rs.compare(rs.Dataset(table, "old"), frame(embedding=VECTORS[:3], **columns))

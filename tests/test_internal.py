@@ -94,7 +94,9 @@ def test_one_cluster():
     assert defined == {"cohesion", "cohesion_pairs", "separation_pairs", "inertia", "clusters", "chunk_rows"}
 
 
-def test_intervals_cover_the_exact_values(monkeypatch):
+@pytest.mark.parametrize("strata", [1_000, 2], ids=["a sample of every cluster", "too many clusters for that"])
+def test_intervals_cover_the_exact_values(monkeypatch, strata):
+    monkeypatch.setattr("repeval_spark.passes.partitions._MOST_STRATA", strata)
     vectors, clusters = blobs(2_500, 16, 6, spread=2.5, apart=1.5)
     names = ("silhouette", "separation", "dunn", "cluster_learnability_global")
     true = score(vectors, clusters, names)
@@ -108,5 +110,5 @@ def test_intervals_cover_the_exact_values(monkeypatch):
             (run[name].value - each[name].value) / run[name].std_error for run, each in zip(runs, exact, strict=True)
         ]
         assert np.mean(np.abs(errors) < 1.96) >= 0.9, name
-        assert np.std(errors) > 0.6, name  # and not by being needlessly wide
+        assert np.std(errors) > 0.6 or (strata == 2 and name[1] == "3"), name  # and not by being needlessly wide
     assert all(run["dunn"].kind == "upper_bound" and run["dunn"].value >= true["dunn"].value - 1e-12 for run in runs)

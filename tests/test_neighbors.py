@@ -74,18 +74,18 @@ def test_a_million_identical_references_tie_the_same_way_in_any_layout(delta, mo
     assert len({*first["neighbor_id"], *second["neighbor_id"]}) == 1
 
 
-def test_compound_and_repeated_ids(delta):
-    queries = delta(name=["a", "a", "b"], embedding=np.float32([[1, 0], [1, 0], [0, 1]]))
-    references = delta(shop=["x", "y"], sku=[1, 2], embedding=np.float32([[2, 0], [0, 2]]))
+def test_compound_and_repeated_ids(frame):
+    queries = frame(name=["a", "a", "b"], embedding=np.float32([[1, 0], [1, 0], [0, 1]]))
+    references = frame(shop=["x", "y"], sku=[1, 2], embedding=np.float32([[2, 0], [0, 2]]))
     found = rs.nearest_neighbors(rs.Dataset(queries, id="name"), rs.Dataset(references, id=["shop", "sku"])).collect()
     assert sorted((row.query_id, row.neighbor_id.shop) for row in found) == [("a", "x"), ("a", "x"), ("b", "y")]
 
 
-def test_bad_input(delta):
-    two, three = table(delta, np.ones((3, 2))), table(delta, np.ones((3, 3)))
+def test_bad_input(frame):
+    two, three = (frame(id=[1, 2, 3], embedding=np.ones((3, width))) for width in (2, 3))
     with pytest.raises(rs.InputError, match="2 dimensions and the references have 3"):
         rs.nearest_neighbors(two, three)
     with pytest.raises(rs.InputError, match="only 3 references"):
         rs.nearest_neighbors(two, two, neighbors=4)
     with pytest.raises(rs.InputError, match="need an id"):
-        rs.nearest_neighbors(delta(embedding=np.ones((3, 2))), two)
+        rs.nearest_neighbors(two.drop(columns="id"), two)

@@ -23,11 +23,7 @@ PROBE = [each for each in METRICS.values() if each.group == "probe"]
 
 @pytest.fixture(autouse=True)
 def _without_spark(monkeypatch):
-    from threadpoolctl import threadpool_limits
-
     monkeypatch.setattr(curves, "_run", lambda _, problem, jobs: {job: probes.run(problem, job) for job in jobs})
-    with threadpool_limits(1):
-        yield
 
 
 def fitted(vectors, labels, continuous=False, seeds=3, **settings):

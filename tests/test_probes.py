@@ -48,7 +48,7 @@ def test_another_epsilon_needs_no_training_and_a_run_needs_one_scan(data, report
     assert len(scans) == 1
 
 
-def test_too_few_labelled_rows(delta):
-    data = rs.Dataset(delta(embedding=blobs(100)[0], label=[0, 1] * 10 + [None] * 80), label="label")
+def test_too_few_labelled_rows(frame):
+    data = rs.Dataset(frame(embedding=blobs(100)[0], label=[0, 1] * 10 + [None] * 80), label="label")
     with pytest.raises(rs.InputError, match="Only 20 usable rows have a label"):
         rs.evaluate(data, metrics="sdl")

@@ -141,7 +141,7 @@ def test_every_feature_gives_the_same_figures_over_connect_with_caching_refused(
 
 
 def test_killing_an_executor_changes_no_figure(folder, tmp_path):
-    """With the commands of docs/cluster.md, on a cluster whose Python cannot import the package unless it is shipped."""
+    """With the commands of docs/cluster.md, on a cluster whose Python has the package only if it is shipped."""
     commands = re.search(
         r"```sh\n(python -m zipfile.*?)\n(spark-submit.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S
     )

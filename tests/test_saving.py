@@ -110,7 +110,7 @@ def test_max_drop_looks_at_the_runs_before_it_by_date(delta, tmp_path):
     for report in (later, earlier, dropped):
         report.save(tmp_path / "out")
     earlier.raise_for_checks()
-    with pytest.raises(rs.CheckFailed, match="median .* of 1 earlier runs"):
+    with pytest.raises(rs.CheckFailed, match=r"median .* of 1 earlier runs"):
         dropped.raise_for_checks()
     outcomes = rs.history(tmp_path / "out").where("scope = 'check'").orderBy("as_of").collect()
     assert [row.value for row in outcomes] == [None, 0, None]

@@ -76,32 +76,32 @@ def test_a_few_bad_vectors_are_left_out_and_counted(delta, expected):
     assert_same_figures(report, expected, skip=COUNTS)
 
 
-def test_a_large_half_null_table_that_starts_with_odd_lengths(delta):
+def test_a_large_half_null_table_that_starts_with_odd_lengths(frame):
     vectors, ids = blobs(44_000, 3)[0].tolist(), np.arange(44_000)
     spoilt = [[1.0]] * 210 + [None if at % 2 else each for at, each in enumerate(vectors)][210:]
     settings = {"metrics": ["silhouette", "dimension"], **QUICK}
-    report = rs.evaluate(delta(id=ids, embedding=spoilt), **settings)
-    assert_same_figures(report, rs.evaluate(delta(id=ids[210::2], embedding=vectors[210::2]), **settings))
+    report = rs.evaluate(frame(id=ids, embedding=spoilt), **settings)
+    assert_same_figures(report, rs.evaluate(frame(id=ids[210::2], embedding=vectors[210::2]), **settings))
     assert str(report).split("\n- ")[1].startswith("Scored on only 21,895 of 44,000 rows")
 
 
-def test_a_half_finished_backfill_shows_as_a_slice(delta):
+def test_a_half_finished_backfill_shows_as_a_slice(frame):
     vectors = [None if at >= 90 else each for at, each in enumerate(VECTORS.tolist())]
-    report = rs.evaluate(delta(embedding=vectors, shop=["a"] * 60 + ["b"] * 30 + [None] * 30), slice_by="shop", **QUICK)
+    report = rs.evaluate(frame(embedding=vectors, shop=["a"] * 60 + ["b"] * 30 + [None] * 30), slice_by="shop", **QUICK)
     assert [report.get("null_vectors", key=f"shop={key}").value for key in ("a", "b", "null")] == [0, 0, 30]
     assert report.get("silhouette", key="shop=null").kind == "undefined"
     assert "missing most in shop=null (100%)" in str(report)
 
 
-def test_two_models_in_one_column_are_refused(delta):
-    table = delta(id=[f"r{at}" for at in range(10)], embedding=[[0.5] * 384] * 7 + [[0.5] * 768] * 3)
+def test_two_models_in_one_column_are_refused(frame):
+    table = frame(id=[f"r{at}" for at in range(10)], embedding=[[0.5] * 384] * 7 + [[0.5] * 768] * 3)
     with pytest.raises(rs.InputError, match=r"3 of 10 .* length 384 .*768 in 3 rows.*r7, r8, r9"):
         rs.evaluate(table)
 
 
-def test_a_zero_vector_is_unusable_only_under_cosine(delta):
+def test_a_zero_vector_is_unusable_only_under_cosine(frame):
     data = rs.Dataset(
-        delta(embedding=np.float64([[1, 0], [4, 3], [0, 1], [-3, 4], [0, 0]]), c=[0, 0, 1, 1, 0]), cluster="c"
+        frame(embedding=np.float64([[1, 0], [4, 3], [0, 1], [-3, 4], [0, 0]]), c=[0, 0, 1, 1, 0]), cluster="c"
     )
     report = rs.evaluate(data, distance="cosine", max_invalid=0.5)
     assert (report["silhouette"].value, report["zero_vectors"].value) == pytest.approx((0.7802197802, 1))
@@ -166,8 +166,8 @@ def test_labels_for_some_rows_from_another_table(delta, clean):
         rs.evaluate(rs.Dataset(clean, label="truth", join=delta(id=[1, 1], truth=[0, 1])))
 
 
-def test_a_continuous_label_is_not_counted_as_classes(delta):
-    data = rs.Dataset(delta(embedding=VECTORS, price=np.random.default_rng(0).random(120)), label="price")
+def test_a_continuous_label_is_not_counted_as_classes(frame):
+    data = rs.Dataset(frame(embedding=VECTORS, price=np.random.default_rng(0).random(120)), label="price")
     report = rs.evaluate(data, baseline=False, clusterer="sklearn")
     assert "purity" not in report
     assert report["clusters"].value == 10

@@ -32,12 +32,12 @@ def test_a_backtest_points_at_the_week_and_names_the_cluster(delta):
     assert report.get("twin_adjusted_rand", "same_window").value > report.get("twin_adjusted_rand", "random").value
 
 
-def test_each_window_is_clustered_once(delta, monkeypatch):
+def test_each_window_is_clustered_once(frame, monkeypatch):
     from repeval_spark.passes import fitting
 
     sizes, real = [], fitting.fit
     monkeypatch.setattr(fitting, "fit", lambda spark, pool, *rest: sizes.append(len(pool)) or real(spark, pool, *rest))
-    data = rs.Dataset(delta(**weeks(3, 40, [None] * 4)), time="day")
+    data = rs.Dataset(frame(**weeks(3, 40, [None] * 4)), time="day")
     rs.evaluate(data, window="1 week", backtest=3, k=3, metrics="twin_adjusted_rand", baseline=False)
     assert sizes.count(120) == 4 * 5  # windows x seeds
 
@@ -86,14 +86,14 @@ def test_two_weeks_of_a_long_table_read_two_weeks_of_files(delta):
     ("until", "message"),
     [("2030-01-01", "has no rows"), ("2025-01-13", "has no rows"), ("2025-01-14", "twin-sample validation needs")],
 )
-def test_an_empty_or_tiny_window_shows_the_time_range(delta, until, message):
-    data = rs.Dataset(delta(**weeks(3, 14, [None] * 2)), time="day")
+def test_an_empty_or_tiny_window_shows_the_time_range(frame, until, message):
+    data = rs.Dataset(frame(**weeks(3, 14, [None] * 2)), time="day")
     with pytest.raises(rs.InputError, match=f"{message}.*runs from 2025-01-06 to 2025-01-19"):
         rs.evaluate(data, window="7 days", until=until, k=3, metrics="twin")
 
 
-def test_a_ready_twin_and_a_hash_split(delta):
-    training, twin = (delta(embedding=week(5, 60, seed, event)[0]) for seed, event in ((0, None), (1, "split")))
+def test_a_ready_twin_and_a_hash_split(frame):
+    training, twin = (frame(embedding=week(5, 60, seed, event)[0]) for seed, event in ((0, None), (1, "split")))
     ready = rs.evaluate(training, twin=twin, k=5, metrics="twin", baseline=False)
     assert (ready["twin_held"].value, ready["twin_held"].text[-5:]) == (0, "split")
     assert rs.evaluate(training, k=5, metrics="twin", baseline=False)["twin_held"].value == 1

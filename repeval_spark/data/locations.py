@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from pyspark.errors import AnalysisException
@@ -28,7 +29,11 @@ def quoted(name: str) -> str:
 @contextmanager
 def expecting_errors() -> Iterator[None]:
     """Spark 4 logs analysis errors, stack trace and all, before it raises them. These ones are handled."""
-    loggers = [logging.getLogger(name) for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger")]
+    loggers = []
+    if find_spec("pyspark.logger"):
+        from pyspark.logger import PySparkLogger  # a plain logger of the same name would break Spark's own calls
+
+        loggers = [PySparkLogger.getLogger(name) for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger")]
 
     def drop(_: logging.LogRecord) -> bool:
         return False
@@ -78,13 +83,18 @@ class Location:
             reader = reader.option("versionAsOf", version)
         return reader.load(self.text) if self.is_path else reader.table(self.text)
 
-    def commits(self, spark: SparkSession, limit: int) -> list[Any]:
-        """The latest commits, newest first. None at all if this is not a Delta table."""
+    def commits(self, spark: SparkSession, limit: int, needed: bool = False) -> list[Any]:
+        """The latest commits, newest first. None at all if this is not a Delta table.
+
+        A session without Delta is an error if this is one, or if one is `needed` here.
+        """
         try:
             with expecting_errors():
                 return spark.sql(f"DESCRIBE HISTORY {self.sql} LIMIT {limit}").collect()
         except AnalysisException as error:
-            if "PARSE_SYNTAX_ERROR" in str(error) and self.is_path:
+            if "PARSE_SYNTAX_ERROR" in str(error) and (
+                needed or (self.is_path and files_under(spark, f"{self.text}/_delta_log"))
+            ):
                 raise no_delta() from None
             return []
 

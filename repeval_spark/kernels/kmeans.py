@@ -18,6 +18,7 @@ from repeval_spark.kernels.search import search
 
 _TOLERANCE = 2e-4  # a step that gains less than this share of the cost is the last
 _MOST_REPAIRS = 10
+_LARGE_WORK = 2e10  # rows x dimensions x k, past which a repair takes many seconds
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Sample:
     def improve(self, centres: np.ndarray) -> np.ndarray:
         """Converge from `centres`, then merge close clusters and split wide ones for as long as the cost falls."""
         best = self._lloyd((centres - self.origin) * self.scale, 100)
-        for _ in range(_MOST_REPAIRS):
+        for _ in range(_MOST_REPAIRS if self.rows.size * len(centres) < _LARGE_WORK else 2):
             moved = self._swapped(best)
             trial = best if moved is None else self._lloyd(moved, 100)
             if trial.cost >= best.cost * (1 - _TOLERANCE):

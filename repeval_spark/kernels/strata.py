@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -49,6 +50,9 @@ class GroupMeans:
     def corrected(self, errors: np.ndarray, codes: np.ndarray) -> GroupMeans:
         """These are means of a stand-in score. Add the mean of true minus stand-in, from a sample of each group."""
         sample = GroupMeans.of(errors, codes, len(self.sizes))
+        if np.any(sample.sizes < np.minimum(self.sizes, 2)):
+            variances, freedom = (np.full(len(self.sizes), each) for each in (errors.var(ddof=1), len(errors) - 1))
+            return _SharedCorrection(self.sizes, self.means + errors.mean(), variances, freedom, errors, codes)
         squares = np.bincount(codes, (errors - sample.means[codes]) ** 2, len(self.sizes))
         freedom = np.maximum(sample.sizes - 1, 1)
         unsampled = 1 - sample.sizes / np.maximum(self.sizes, 1)
@@ -62,3 +66,18 @@ class GroupMeans:
         if self.variances is None or self.freedom is None or not (parts := shares**2 * self.variances).any():
             return mean, 0.0, np.inf
         return mean, float(np.sqrt(parts.sum())), float(1 / ((parts / parts.sum()) ** 2 / self.freedom).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class _SharedCorrection(GroupMeans):
+    """For a uniform sample that misses groups. All get the mean correction, and the spread of one row as their error."""
+
+    errors: np.ndarray = field(default_factory=partial(np.zeros, 0))
+    codes: np.ndarray = field(default_factory=partial(np.zeros, 0))
+
+    def pooled(self, weights: Sequence[float] | np.ndarray) -> tuple[float, float, float]:
+        by_row = np.asarray(weights)[self.codes] / self.sizes[self.codes]
+        by_row /= by_row.sum()
+        correction = by_row @ self.errors
+        mean = np.average(self.means, weights=weights) - self.errors.mean() + correction
+        return float(mean), float(np.linalg.norm(by_row * (self.errors - correction))), len(self.errors) - 1

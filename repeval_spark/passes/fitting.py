@@ -28,6 +28,9 @@ from repeval_spark.kernels.kmeans import Sample
 from repeval_spark.settings import Settings
 
 _ROWS_PER_CLUSTER = 256
+_LEAST_ROWS_PER_CLUSTER = 32
+_ITERATION_WORK = 5e10  # rows x k x dimensions: about a second of the driver's time
+_MOST_SEEDED = 1_024  # past this k, careful seeding costs more than the fit
 # MLlib only has to start the fit: the repair and Lloyd's iterations that follow run some 20 times faster in NumPy.
 _MLLIB_ROWS_PER_CLUSTER = 20
 _MLLIB_ITERATIONS = 3
@@ -49,7 +52,9 @@ def fit_rows(settings: Settings, k: int | None, dimension: int) -> int:
     if settings.estimator is not None and not hasattr(settings.estimator, "predict"):
         # These take time or memory that grows with the square, and their rows travel to every task.
         return max(2 * (k or 1), min(10_000, limits.rows_within(limits.CLOSURE_BYTES, dimension)))
-    return min(max(limits.EXACT_ROWS, _ROWS_PER_CLUSTER * (k or 1)), limits.sample_rows(dimension))
+    k = k or 1
+    each = int(np.clip(_ITERATION_WORK / (k * k * dimension), _LEAST_ROWS_PER_CLUSTER, _ROWS_PER_CLUSTER))
+    return min(max(limits.EXACT_ROWS, each * k), limits.sample_rows(dimension))
 
 
 def fit(
@@ -122,11 +127,13 @@ def _kmeans(spark: SparkSession | None, sample: Block, k: int, seed: int) -> Fit
         how = f"one cluster for each of the {len(start):,} distinct vectors"
         return Fitted(Centres.at(start.points, origin, scale), how, len(sample))
     small = start.head(max(1_000, _MLLIB_ROWS_PER_CLUSTER * k))
-    centres = None
-    if spark is not None and 1 < k <= 1_024 and len(small) * k * sample.dimension <= _MLLIB_WORK:
+    centres, how = None, "MLlib k-means"
+    if k > _MOST_SEEDED:
+        centres, how = start.head(k).points, "k-means from sampled rows"
+    elif spark is not None and k > 1 and len(small) * k * sample.dimension <= _MLLIB_WORK:
         centres = _mllib_centres(spark, small, k, seed)
-    how = "scikit-learn's k-means++" if centres is None else "MLlib k-means"
     if centres is None:
+        how = "scikit-learn's k-means++"
         centres = kmeans_plusplus((start.points - origin) * scale, k, random_state=seed)[0] / scale + origin
     centres = Sample(points, sample.cosine).improve(centres)
     return Fitted(Centres.at(centres, origin, scale), f"{how}, repaired on {len(sample):,} rows", len(sample))

@@ -49,7 +49,7 @@ class Learnability:
 
     @property
     def _queries(self) -> Block:
-        return self.measured.quotas[None].rows.head(QUERIES)
+        return _in_order([self.measured.quotas[None].rows.head(QUERIES)])  # so that each tile skips its later rows
 
     def parts(self) -> dict[Hashable, Part]:
         parts: dict[Hashable, Part] = {}

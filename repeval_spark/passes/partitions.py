@@ -20,6 +20,7 @@ from repeval_spark.passes.fitting import Fitted
 from repeval_spark.passes.slices import Slicing
 
 QUERIES = 1_000
+_MOST_STRATA = 1_000  # the distance sums are clusters x queries, so queries must not grow with the clusters
 _MOST_PASSES = 3
 _LEAST_GAIN = 0.001
 
@@ -102,5 +103,6 @@ def _moments(which: int, clusters: int, block: Block) -> GroupMoments:
 def _quota(which: int, clusters: int, slicing: Slicing | None, block: Block) -> Quota:
     block = block.assigned(which)
     if slicing is None:
-        return Quota.of(block, block.clusters(which), which, QUERIES, min(8, max(2, 500 // clusters)))
+        each = min(8, max(2, 500 // clusters)) if clusters <= _MOST_STRATA else 0
+        return Quota.of(block, block.clusters(which), which, QUERIES, each)
     return Quota.of(block, slicing.codes(block.columns), which, 0, min(250, max(8, QUERIES // len(slicing.values))))

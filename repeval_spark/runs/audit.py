@@ -190,8 +190,8 @@ def _pool_rows(table: Table, request: Request, labels: Labels) -> int:
         return limits.EXACT_ROWS
     limits.require_sample("fit_rows", min(settings.fit_rows or 0, table.rows), table.dimension)
     own = estimators.own_count(settings.estimator) if settings.estimator is not None else None
-    most = max(settings.k or [own or max(100, min(len(labels.values or ()), limits.CLASSES))])
-    return max(limits.EXACT_ROWS, 11 * most, fitting.fit_rows(settings, most, table.dimension))
+    ks = settings.k or ([own] if own else range(1, max(100, min(len(labels.values or ()), limits.CLASSES)) + 1))
+    return max(limits.EXACT_ROWS, 11 * max(ks), *(fitting.fit_rows(settings, k, table.dimension) for k in ks))
 
 
 def _choose_k(request: Request, first: Survey, labels: Labels, given: Fitted | None) -> int | None:

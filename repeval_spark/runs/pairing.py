@@ -37,13 +37,13 @@ def read_sides(spark: SparkSession, old: Dataset, new: Dataset, settings: Settin
         sides = [read_rows(spark, old, settings.slice_by, beside=new)]
     else:
         # Labels and slices are shared, so one side is enough to supply them.
-        owners = [_holder(spark, name, old, new) for name in settings.slice_by]
+        holders = [_holders(spark, name, old, new) for name in settings.slice_by]
         label = new if new.label and not old.label else old
         if old.label and old.label == new.label:
-            label = _holder(spark, old.label, old, new)
+            label = _holders(spark, old.label, old, new)[0]
         sides = []
         for data in (old, new):
-            slices = [name if owner is data else None for name, owner in zip(settings.slice_by, owners, strict=True)]
+            slices = [name if data in each else None for name, each in zip(settings.slice_by, holders, strict=True)]
             own = replace(data, label=data.label if data is label else None)
             own = own if own.label or own.cluster or any(slices) else replace(own, join=None, join_on=None)
             sides.append(replace(read_rows(spark, own, slices), slices=settings.slice_by))
@@ -105,14 +105,14 @@ def _one_table(old: Dataset, new: Dataset) -> bool:
     return alike and same(old.source, new.source) and same(old.join, new.join)
 
 
-def _holder(spark: SparkSession, column: str, old: Dataset, new: Dataset) -> Dataset:
-    """The side that has the column; the old one if both or neither do."""
+def _holders(spark: SparkSession, column: str, old: Dataset, new: Dataset) -> list[Dataset]:
+    """The sides that have the column; if neither does, the old one, which will then say so."""
 
     def has(data: Dataset) -> bool:
         sources = [(data.source, data.version), *([(data.join, None)] if data.join is not None else [])]
         return any(columns.look_up(open_snapshot(spark, *source).frame, column) for source in sources)
 
-    return new if not has(old) and has(new) else old
+    return list(filter(has, (old, new))) or [old]
 
 
 def _joined(old: Rows, new: Rows) -> Rows:
@@ -121,7 +121,13 @@ def _joined(old: Rows, new: Rows) -> Rows:
         right = right.withColumn("id", comparable(F.col("id"), new.type_of("id"), old.type_of("id")))
         right = right.withColumnRenamed("vector", "partner").withColumnRenamed("cluster", "partner_cluster")
         right = right.drop("time") if old.has("time") else right
-        return left.withColumn("in_old", F.lit(True)).join(right.withColumn("in_new", F.lit(True)), "id", "full")
+        shared = [name for name in left.columns if name.startswith("slice_") and name in right.columns]
+        right = right.withColumnsRenamed({name: f"new_{name}" for name in shared})
+        both = left.withColumn("in_old", F.lit(True)).join(right.withColumn("in_new", F.lit(True)), "id", "full")
+        for name in shared:  # a row that only the new side has still belongs to a slice
+            own = F.when(F.col("in_old"), F.col(name).cast("string")).otherwise(F.col(f"new_{name}").cast("string"))
+            both = both.withColumn(name, own).drop(f"new_{name}")
+        return both
 
     frames = join(old.frame, new.frame), join(old.origin, new.origin)
     dataset = replace(old.dataset, label=old.dataset.label or new.dataset.label)
