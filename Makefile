@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest/bin
-PARALLEL ?= -q -n 2 --dist loadfile
+PARALLEL ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test lint test-classic test-connect test-oldest bench bench-quick
 

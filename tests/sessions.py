@@ -1,11 +1,12 @@
 """The Spark sessions that tests run in."""
 
 import socket
+import sys
 
 import repeval_spark as rs
 
 # Tests are thousands of small jobs, which the quick compiler alone serves best.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"
 SERVERLESS_SETTINGS = ("spark.sql.session.timeZone", "spark.sql.shuffle.partitions", "spark.sql.ansi.enabled")
 
 
@@ -36,8 +37,6 @@ def _refuse_what_serverless_refuses():
 
     def guarded(method):
         def call(self, key, *args, **kwargs):
-            import sys
-
             # PySpark's own reads are the platform's business.
             own = sys._getframe(1).f_globals["__name__"].startswith("pyspark")
             return (method if own or key in SERVERLESS_SETTINGS else refuse)(self, key, *args, **kwargs)

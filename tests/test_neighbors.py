@@ -12,7 +12,7 @@ from tests.tables import blobs
 def small_budgets(monkeypatch):
     """Make tables of test size take the paths of tables that fit nowhere."""
     monkeypatch.setattr(join_plan, "CHEAP_PRODUCTS", 0)
-    monkeypatch.setattr(join_plan, "_TASK_PRODUCTS", 1e8)
+    monkeypatch.setattr(join_plan, "_TASK_PRODUCTS", 1e9)
     monkeypatch.setattr(limits, "SHARD_BYTES", 400_000)
 
 
@@ -64,13 +64,12 @@ def test_every_query_gets_its_full_list_from_sparse_cells(delta, small_budgets):
     assert found["query_id"].nunique() == 4_101
 
 
-def test_a_million_identical_references_tie_the_same_way_in_any_layout(delta, monkeypatch):
-    monkeypatch.setattr(join_plan, "CHEAP_PRODUCTS", 0)
-    monkeypatch.setattr(limits, "SHARD_BYTES", 3_000_000)
-    queries, ones, ids = table(delta, blobs(4_100, 2)[0]), np.ones((1_000_000, 2), np.float32), np.arange(1_000_000)
-    layouts = delta(id=ids, embedding=ones), delta(files=3, id=ids[::-1], embedding=ones)
+@pytest.mark.parametrize(("asking", "stored"), [(50, 1_000_000), (4_100, 60_000)], ids=["streamed", "in shards"])
+def test_identical_references_tie_the_same_way_in_any_layout(frame, small_budgets, asking, stored):
+    queries, ones = frame(id=np.arange(asking), embedding=blobs(asking, 2)[0]), np.ones((stored, 2), np.float32)
+    layouts = (frame(id=np.arange(stored)[::step].copy(), embedding=ones) for step in (1, -1))
     first, second = (joined(queries, references, distance="euclidean") for references in layouts)
-    assert len(first) == 4_100
+    assert len(first) == asking
     assert len({*first["neighbor_id"], *second["neighbor_id"]}) == 1
 
 

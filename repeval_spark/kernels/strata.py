@@ -70,7 +70,7 @@ class GroupMeans:
 
 @dataclass(frozen=True, eq=False)
 class _SharedCorrection(GroupMeans):
-    """For a uniform sample that misses groups. All get the mean correction, and the spread of one row as their error."""
+    """For a uniform sample that misses groups. All get the mean correction, with the error of one row."""
 
     errors: np.ndarray = field(default_factory=partial(np.zeros, 0))
     codes: np.ndarray = field(default_factory=partial(np.zeros, 0))
