@@ -137,4 +137,5 @@ def _start_error(error: Exception, log: str) -> InputError:
     if "UnsupportedClassVersionError" in log:
         return InputError("This Java is too old for Spark. Install Java 17 or 21 and set JAVA_HOME to it.")
     said = [line for line in log.splitlines() if line.strip() and not line.startswith("\t")]
-    return InputError(f"Spark did not start: {said[-1] if said else first_line(error)}. It needs Java 17 or 21.")
+    cause = " ".join(said[-4:]) or first_line(error)
+    return InputError(f"Spark did not start. It needs Java 17 or 21, and valid settings. It said: {cause}")

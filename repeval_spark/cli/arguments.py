@@ -79,4 +79,5 @@ def _add_field(group: Any, field: Field[Any]) -> None:
     elif field.default is True:
         group.add_argument(flag, nargs="?", const=True, metavar="BOOL", help=about)
     else:
-        group.add_argument(flag, action="append" if field.name in _REPEATABLE else "store", metavar="X", help=about)
+        flags = (flag[1:], flag) if len(field.name) == 1 else (flag,)
+        group.add_argument(*flags, action="append" if field.name in _REPEATABLE else "store", metavar="X", help=about)
