@@ -20,10 +20,14 @@ def start(warehouse, connect=False, **extra):
     }
     if not connect:
         return rs.local_session(config)
+    from pyspark.sql.connect.client.core import DefaultChannelBuilder
+
+    # A free port, so that two servers can run at once. A local client looks only at the default one.
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        config["spark.connect.grpc.binding.port"] = str(probe.getsockname()[1])
-    session = rs.local_session(config | {"spark.remote": "local[2]"})
+        port = probe.getsockname()[1]
+    DefaultChannelBuilder.default_port = staticmethod(lambda: port)
+    session = rs.local_session(config | {"spark.remote": "local[2]", "spark.connect.grpc.binding.port": str(port)})
     _refuse_what_serverless_refuses()
     return session
 

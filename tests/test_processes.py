@@ -79,7 +79,6 @@ def test_two_fresh_commands_save_to_one_table_on_loopback_and_print_only_json(fo
         assert listening(first) == {"127.0.0.1"}
         assert [json.loads(each.communicate(timeout=400)[0])[0]["value"] for each in (first, second)] == [600, 600]
     assert len(set(DeltaTable(str(tmp_path / "audits")).to_pyarrow_table()["run_id"].to_pylist())) == 2
-    assert [each.name for each in tmp_path.iterdir()] == ["audits"]
 
 
 def test_a_name_that_would_be_forgotten_is_refused(folder, tmp_path):

@@ -289,6 +289,7 @@ def test_what_a_run_keeps_it_removes(spark, clean, classic_only, tmp_path):
     assert spark._jsparkSession.sharedState().cacheManager().isEmpty()
     assert list(tmp_path.iterdir()) == []
     assert [table for table in spark.catalog.listTables("scratch_space") if not table.isTemporary] == []
+    settings.pop("spark.databricks.delta.lastCommitVersionInSession", None)  # Delta's own record
     assert settings.items() <= dict(getattr(spark.conf, "getAll", {})).items()
 
 
