@@ -4,6 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any
 
+import pandas as pd
+
 from repeval_spark import parsing
 from repeval_spark.errors import InputError
 from repeval_spark.parsing import option
@@ -12,10 +14,15 @@ DEFAULT_EMBEDDING = "embedding"
 _COLUMNS = parsing.several(parsing.text, split=False)
 
 
+def is_spark_frame(value: Any) -> bool:
+    """Asked of the class: a Spark Connect DataFrame answers to any attribute, with a column."""
+    return hasattr(type(value), "sparkSession") and hasattr(type(value), "columns")
+
+
 def _source(value: Any) -> Any:
     if isinstance(value, str | PathLike):
         return parsing.text(value).strip()
-    if not hasattr(value, "columns") or not (hasattr(value, "sparkSession") or hasattr(value, "iloc")):
+    if not isinstance(value, pd.DataFrame) and not is_spark_frame(value):
         raise InputError(f"A source must be a table name, a path or a DataFrame, not a {type(value).__name__}.")
     return value
 

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from repeval_spark import limits, parsing
 from repeval_spark.data import times
 from repeval_spark.data.census import take_census, with_keys
+from repeval_spark.data.columns import with_plain_text
 from repeval_spark.data.rows import Rows, read_rows
 from repeval_spark.data.snapshot import session_for
 from repeval_spark.data.table import SparkTable, open_table
@@ -53,7 +54,7 @@ def nearest_neighbors(
         )
     if k > stored.rows:
         raise InputError(f"neighbors is {k}, but only {stored.rows} references are usable. Lower neighbors.")
-    return join(asking, stored, k, settings.recall, *(Tag(_ids, each.type_of("id")) for each in rows))
+    return with_plain_text(join(asking, stored, k, settings.recall, *(Tag(_ids, each.type_of("id")) for each in rows)))
 
 
 def _side(rows: Rows, role: str, settings: Settings) -> Side:

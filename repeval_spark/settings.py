@@ -211,7 +211,7 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if hasattr(value, "fit"):
+    if hasattr(type(value), "fit"):
         return _plain(estimators.describe(value))
     if value is None or isinstance(value, str | int | float):
         return value

@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from repeval_spark.data import wire
+from repeval_spark.data.columns import with_plain_text
 from repeval_spark.data.locations import Location, enclosing_delta, files_under
 from repeval_spark.errors import InputError
 from repeval_spark.results import Result
@@ -133,7 +134,7 @@ def save(run: Run, results: Sequence[Result], location: Location) -> bool:
     table = as_arrow(run, results)
     settings = F.lit(table["settings"][0].as_py())  # the same long text on every row
     table = table.drop(["settings"])
-    frame = wire.spread(run.spark, [table], _batches, from_arrow_schema(table.schema))
+    frame = with_plain_text(wire.spread(run.spark, [table], _batches, from_arrow_schema(table.schema)))
     return append(frame.withColumn("settings", settings).select(*SCHEMA.names), location, identity(run, results))
 
 

@@ -245,16 +245,6 @@ def test_deleted_rows_are_never_read_as_parquet(delta):
             rs.evaluate(inside)
 
 
-class Meddler(KMeans):
-    """Commits to the source while it is being fitted, which is in mid-run."""
-
-    commit = None
-
-    def fit(self, x, y=None, sample_weight=None):
-        type(self).commit()
-        return super().fit(x)
-
-
 @pytest.mark.core
 @pytest.mark.parametrize("as_frame", [False, True])
 def test_a_commit_during_the_run_has_no_effect(spark, delta, as_frame, unpinned, monkeypatch):
@@ -263,10 +253,14 @@ def test_a_commit_during_the_run_has_no_effect(spark, delta, as_frame, unpinned,
     source = spark.read.format("delta").load(table) if as_frame else table
     settings = {"metrics": "inertia", "baseline": False, "fit_rows": 500, **unpinned}
     before = rs.evaluate(table, clusterer=KMeans(3, n_init=1), **settings)
-    monkeypatch.setattr(
-        Meddler, "commit", lambda: write_delta(table, mode="overwrite", id=np.arange(21_000), embedding=vectors * 2)
-    )
-    during = rs.evaluate(source, clusterer=Meddler(3, n_init=1), **settings)
+
+    def commit_and_fit(estimator, x, fit=KMeans.fit, **more):  # the fit comes in mid-run
+        write_delta(table, mode="overwrite", id=np.arange(21_000), embedding=vectors * 2)
+        return fit(estimator, x, **more)
+
+    monkeypatch.setattr(KMeans, "fit", commit_and_fit)
+    during = rs.evaluate(source, clusterer=KMeans(3, n_init=1), **settings)
+    assert DeltaTable(table).version() == 1
     assert_same_figures(during, before)
     if as_frame:
         with pytest.raises(rs.InputError, match="source changed"):

@@ -95,6 +95,18 @@ def as_id(parts: list[Found]) -> Column:
     return parts[0].column if len(parts) == 1 else F.struct(*(part.column.alias(part.name) for part in parts))
 
 
+def with_plain_text(frame: DataFrame) -> DataFrame:
+    """For rows that Python made. Spark Connect gives their text a named collation, which Delta would write into a
+    table's schema, and which other readers then refuse."""
+    return frame.select(*(F.col(quoted(each.name)).cast(_ddl(each.dataType)).alias(each.name) for each in frame.schema))
+
+
+def _ddl(kind: T.DataType) -> str:
+    if isinstance(kind, T.StructType):
+        return f"struct<{', '.join(f'{quoted(each.name)}: {_ddl(each.dataType)}' for each in kind)}>"
+    return kind.simpleString()
+
+
 def as_time(found: Found) -> Column:
     if isinstance(found.type, T.NumericType):
         raise found.refused(

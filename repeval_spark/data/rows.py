@@ -130,7 +130,7 @@ def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
     try:
         with expecting_errors():
             frame = frame.where(where)
-            _ = frame.schema  # Spark Connect resolves lazily
+            _ = frame.select("*").schema  # Spark Connect resolves lazily, and a filter keeps its parent's schema
     except AnalysisException as error:
         raise InputError(f"where is not a valid filter on this table: {first_line(error)}") from None
     return frame

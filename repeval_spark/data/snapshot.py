@@ -13,7 +13,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from repeval_spark import limits
 from repeval_spark.data import wire
 from repeval_spark.data.locations import Location, enclosing_delta, expecting_errors
-from repeval_spark.dataset import Dataset
+from repeval_spark.dataset import Dataset, is_spark_frame
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.session import current_session
 
@@ -30,14 +30,14 @@ class Snapshot:
 
 def session_for(*datasets: Dataset) -> SparkSession:
     """The session of the first Spark DataFrame among the sources, else the current one."""
-    frames = [source for data in datasets for source in (data.source, data.join) if not hasattr(source, "iloc")]
-    return next((frame.sparkSession for frame in frames if hasattr(frame, "sparkSession")), None) or current_session()
+    frames = [source for data in datasets for source in (data.source, data.join) if is_spark_frame(source)]
+    return frames[0].sparkSession if frames else current_session()
 
 
 def open_snapshot(spark: SparkSession, source: Any, version: int | None = None) -> Snapshot:
     if isinstance(source, str):
         snapshot = _open_location(spark, source, version)
-    elif hasattr(source, "iloc"):
+    elif not is_spark_frame(source):
         snapshot = Snapshot(_from_pandas(spark, source), True)
     elif source.isStreaming:
         raise InputError("The source is a streaming DataFrame. Audit the table that the stream writes to.")

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from repeval_spark.data.columns import with_plain_text
 from repeval_spark.data.table import SparkTable, Table
 from repeval_spark.data.wire import Batches
 from repeval_spark.kernels import silhouettes
@@ -31,7 +32,7 @@ def assignments(table: Table, which: int, partition: Partition, cluster_type: T.
     }
     schema = T.StructType([T.StructField(*each) for each in fields.items()])
     frame = table.emit(partial(_rows, which, partition.names, partition.moments, kept), schema)
-    return frame.withColumn("cluster", F.col("cluster").cast(cluster_type))
+    return with_plain_text(frame.withColumn("cluster", F.col("cluster").cast(cluster_type)))
 
 
 def _rows(which: int, names: Sequence[str], moments: GroupMoments, kept: list[str], blocks: Iterator[Block]) -> Batches:
