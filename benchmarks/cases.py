@@ -87,12 +87,6 @@ def _cases(
         mine = Work(ours.audit, (path, roles, {}), (small, roles, {}))
         count = Work(peers.group_by_count, (path,), (small,))  # the same session: memory decides both times
         yield Case("external", "External metrics; 100M rows, 1M clusters", mine, "Group-by count", count, 2)
-    if wanted("join"):
-        mine, faiss = joins((blobs(500_000, seed=1), blobs(500_000, seed=2)), peers.faiss_join, 1)
-        yield Case("join", "Neighbour join; 500,000 x 500,000 x 128", mine, "faiss IVF", faiss, 1.5)
-    if real and wanted("real-join"):
-        mine, lsh = joins(real[1:], peers.lsh_join, 5)
-        yield Case("real-join", "Neighbour join; real, 3,000 x 10,000", mine, "MLlib LSH", lsh, 1 / 10)
     if real and wanted("real-kmeans"):
         yield kmeans("real-kmeans", "real", real[0], 77, None)
     corners: dict[str, tuple[str, Callable[[], str], dict[str, Any]]] = {
@@ -108,3 +102,10 @@ def _cases(
         path = blobs(10**6, dominant=0.99)
         title = "Default audit; 1M x 128, 99% in one cluster"
         yield Case("skew", title, audit(path, _GIVEN | _LABELLED), "Scan", Work(peers.scan, (path,)))
+    # Last, since judging recall loads both tables into the driver, whose memory would then be overstated.
+    if real and wanted("real-join"):
+        mine, lsh = joins(real[1:], peers.lsh_join, 5)
+        yield Case("real-join", "Neighbour join; real, 3,000 x 10,000", mine, "MLlib LSH", lsh, 1 / 10)
+    if wanted("join"):
+        mine, faiss = joins((blobs(500_000, seed=1), blobs(500_000, seed=2)), peers.faiss_join, 1)
+        yield Case("join", "Neighbour join; 500,000 x 500,000 x 128", mine, "faiss IVF", faiss, 1.5)

@@ -99,10 +99,10 @@ def faiss_join(_: SparkSession, queries: str, references: str) -> Callable[[], n
         while (index.search(asking[:_JUDGED_QUERIES], 1)[1] == truth).mean() < 0.95:
             index.nprobe += 1
         started = time.perf_counter()
-        index.search(asking[::10], 1)
-        return building + 10 * (time.perf_counter() - started), cells, index.nprobe
+        index.search(asking[::20], 1)
+        return building + 20 * (time.perf_counter() - started), cells, index.nprobe
 
-    cells, probes = min(trial(cells) for cells in (128, 256, 512, 1_024, 2_048) if cells * 39 < len(stored))[1:]
+    cells, probes = min(trial(cells) for cells in (256, 512, 1_024, 2_048, 4_096) if cells * 39 < len(stored))[1:]
 
     def run() -> np.ndarray:
         index = built(cells)

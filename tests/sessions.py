@@ -10,13 +10,16 @@ QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSeri
 SERVERLESS_SETTINGS = ("spark.sql.session.timeZone", "spark.sql.shuffle.partitions", "spark.sql.ansi.enabled")
 
 
-def start(warehouse, connect=False, **extra):
+def start(warehouse, connect=False):
     config = {
         "spark.driver.memory": "2g",
         "spark.driver.extraJavaOptions": QUICK_JVM,
         "spark.sql.warehouse.dir": str(warehouse),
         "spark.sql.shuffle.partitions": "2",
-        **extra,
+        # Compiling a query takes longer than running it on a test's table. Fresh processes still do compile.
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.submit.pyFiles": "",  # or Spark 3.5 indexes Delta's jars as Python archives in every task
     }
     if not connect:
         return rs.local_session(config)

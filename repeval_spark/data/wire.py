@@ -49,7 +49,7 @@ def unpacked(batches: Iterable[pa.RecordBatch]) -> Iterator[Message]:
 
 
 def collected(frame: DataFrame) -> Iterator[Message]:
-    return _joined(frame.collect())
+    return _joined(frame.toPandas().itertuples(index=False))  # through Arrow, where the session allows it
 
 
 def routed(frame: DataFrame, tasks: int) -> DataFrame:
