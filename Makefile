@@ -3,7 +3,7 @@ BIN := .venv/bin
 OLDEST := .venv-oldest/bin
 PARALLEL ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint test-classic test-connect test-oldest bench bench-quick
+.PHONY: demo test lint test-classic test-connect test-slow test-oldest bench bench-quick
 
 demo: .venv/local
 	$(BIN)/repeval demo
@@ -17,12 +17,15 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 test-classic: .venv/dev
-	$(BIN)/pytest $(PARALLEL) $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
+
+test-slow: .venv/dev
+	$(BIN)/pytest -q -m slow $(ARGS)
 
 # Over Spark Connect, with caching and settings refused as on serverless compute. MARK= runs every test that way.
 test-connect: MARK ?= core
 test-connect: .venv/dev
-	$(BIN)/pytest $(PARALLEL) --connect -m "$(MARK)" $(ARGS)
+	$(BIN)/pytest -q --connect -m "$(MARK)" $(ARGS)
 
 # Spark 3.5, Delta 3.3 and the dependency floors. Needs Python 3.11. MARK=quick runs the part that CI does.
 test-oldest: .venv-oldest/ready

@@ -89,7 +89,6 @@ def test_the_baseline_is_given_only_where_it_is_fair(report):
     assert report.get("mutual_info", "random").n_rows == ROWS
 
 
-@pytest.mark.core
 def test_layout_changes_no_figure(spark, report, unpinned, large, monkeypatch):
     monkeypatch.setattr(scan, "_ROWS_PER_MERGER", 5_000)  # as on a table that needs two levels of merging
     shuffled = spark.read.format("delta").load(large).repartition(7, "embedding")
@@ -127,7 +126,6 @@ def test_ten_values_of_k_share_their_scans(large, scans):
     assert found.get("hartigan_rule", key=11) is None
 
 
-@pytest.mark.quick
 def test_iris(delta):
     vectors, species = load_iris(return_X_y=True)
     found = rs.evaluate(rs.Dataset(delta(embedding=vectors, species=species), cluster="species"))
@@ -152,7 +150,6 @@ def test_a_tiny_cluster_is_not_missed(frame):
     assert found.get("cluster_size", key=10).value == 5
 
 
-@pytest.mark.core
 def test_noise(frame):
     data = rs.Dataset(
         frame(embedding=np.float64([[0], [1], [10], [11], [-50], [60]]), c=[0, 0, 1, 1, -1, -1]), cluster="c"
@@ -183,9 +180,7 @@ def test_all_rows_equal(frame, distance):
     [
         GaussianMixture(n_init=3),
         AgglomerativeClustering(),
-        pytest.param(
-            {"class": "pyspark.ml.clustering.KMeans", "params": {"maxIter": 3, "initSteps": 5}}, marks=pytest.mark.core
-        ),
+        {"class": "pyspark.ml.clustering.KMeans", "params": {"maxIter": 3, "initSteps": 5}},
     ],
     ids=["predicts", "cannot predict", "pyspark.ml"],
 )
@@ -212,8 +207,6 @@ def test_a_clusterers_own_noise_is_left_out(frame):
     assert (nothing["noise_rows"].value, nothing["silhouette"].kind) == (202, "undefined")
 
 
-@pytest.mark.core
-@pytest.mark.quick
 def test_many_clusters_and_labels_with_no_embedding(delta):
     ids = np.arange(1_000_000)
     found = rs.evaluate(rs.Dataset(delta(c=ids % 5000, y=ids % 4999), cluster="c", label="y"))

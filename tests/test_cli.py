@@ -29,8 +29,6 @@ def table(delta):
     return delta(id=np.arange(300), embedding=vectors, new=vectors[:, :1].copy(), label=classes)
 
 
-@pytest.mark.core
-@pytest.mark.quick
 def test_a_scheduled_job_with_a_failed_check_and_its_retry(run, table, tmp_path):
     config = tmp_path / "job.yaml"
     config.write_text(

@@ -63,7 +63,6 @@ def test_the_verdict_can_rest_on_a_cluster_metric(table):
     assert compared(table, "damaged", "old", decide_by="v_measure", metrics="rows", margin=5).verdict == "same"
 
 
-@pytest.mark.core
 def test_two_tables_and_two_versions_pair_by_id(delta, table):
     settings = {"metrics": ["purity", "null_vectors"], "decide_by": "purity", "slice_by": "shop"}
     order = RNG.permutation(np.arange(100, ROWS))

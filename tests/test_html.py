@@ -24,7 +24,6 @@ def report(delta):
     return rs.evaluate(data, name=HOSTILE[0], slice_by="text", **settings)
 
 
-@pytest.mark.quick
 def test_hostile_labels_stay_text(report):
     page, printed = report._repr_html_(), str(report)
     assert not re.search(r"<script|<img src=x|https?://|\x1b", page)

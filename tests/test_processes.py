@@ -71,7 +71,6 @@ def listening(process):
     }
 
 
-@pytest.mark.quick
 def test_two_fresh_commands_save_to_one_table_on_loopback_and_print_only_json(folder, tmp_path):
     command = [REPEVAL, "audit", folder / "weeks", "--metrics", "rows", "--json", "--output", "./audits"]
     with started(command, tmp_path) as first, started(command, tmp_path) as second:
@@ -118,6 +117,7 @@ def test_writers_that_race_to_create_the_table(spark, folder, tmp_path, by_name,
     )
 
 
+@pytest.mark.slow
 def test_a_driver_killed_while_saving_leaves_all_rows_or_none(folder):
     out = folder / "out"
     with started([sys.executable, "-m", "tests.scenarios", "save", folder]) as process:
@@ -131,6 +131,7 @@ def test_a_driver_killed_while_saving_leaves_all_rows_or_none(folder):
 
 
 @pytest.mark.skipif(not find_spec("grpc"), reason="needs the connect extra")
+@pytest.mark.slow
 def test_every_feature_gives_the_same_figures_over_connect_with_caching_refused(spark, folder):
     with started([sys.executable, "-m", "tests.scenarios", "over_connect", folder]) as process:
         classic = scenarios.every_feature(spark, folder)
@@ -139,6 +140,7 @@ def test_every_feature_gives_the_same_figures_over_connect_with_caching_refused(
     assert_same_figures(json.loads((folder / "connect.json").read_text()), classic)
 
 
+@pytest.mark.slow
 def test_killing_an_executor_changes_no_figure(folder, tmp_path):
     """With the commands of docs/cluster.md, on a cluster whose Python has the package only if it is shipped."""
     commands = re.search(

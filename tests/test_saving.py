@@ -43,7 +43,6 @@ def test_a_run_is_one_commit_and_a_retry_adds_nothing(source, tmp_path, caplog):
     assert rs.history(tmp_path / "out", name="o'brien; --").count() == len(first.results)
 
 
-@pytest.mark.core
 def test_saving_by_name(spark, source):
     spark.sql("CREATE SCHEMA IF NOT EXISTS ml")
     report = audit(source)
@@ -78,7 +77,6 @@ def test_a_count_is_stored_exactly(source, tmp_path):
     assert stored(tmp_path / "out")["exact_count"].to_pylist() == [Decimal(20_000_000_500_000_003)]
 
 
-@pytest.mark.core
 def test_another_table_is_left_untouched(spark, source, tmp_path):
     spark.range(3).write.parquet(str(tmp_path / "plain"))
     spark.range(3).createOrReplaceTempView("some_view")
@@ -95,7 +93,6 @@ def test_another_table_is_left_untouched(spark, source, tmp_path):
     assert (DeltaTable(source).version(), sorted(tmp_path.rglob("*"))) == (0, before)
 
 
-@pytest.mark.core
 def test_max_drop_looks_at_the_runs_before_it_by_date(delta, tmp_path):
     noise = np.random.default_rng(0).normal(size=VECTORS.shape).astype(np.float32)
     table = delta(embedding=np.vstack([VECTORS, noise]), c=np.tile(CLASSES, 2), good=np.arange(120) < 60)

@@ -51,8 +51,6 @@ def test_every_vector_type_gives_the_same_figures(spark, delta, unpinned):
         assert_same_figures(report, reports[0])
 
 
-@pytest.mark.core
-@pytest.mark.quick
 def test_every_kind_of_source(spark, clean, expected, unpinned, tmp_path):
     pq.write_table(arrow(id=IDS, embedding=VECTORS, label=CLASSES), tmp_path / "one file.parquet")
     spark.read.format("delta").load(clean).write.partitionBy("label").parquet(str(tmp_path / "parts"))
@@ -65,7 +63,6 @@ def test_every_kind_of_source(spark, clean, expected, unpinned, tmp_path):
         assert report.run.sources[0].version == (0 if isinstance(source, str) and source == "sources" else None)
 
 
-@pytest.mark.core
 def test_a_few_bad_vectors_are_left_out_and_counted(delta, expected):
     bad = [None, None, [np.nan, 1, 1, 1, 1], [1, None, 1, 1, 1], [np.inf, 0, 0, 0, 0], [1, 2], []]
     table = delta(
@@ -109,7 +106,6 @@ def test_a_zero_vector_is_unusable_only_under_cosine(frame):
     assert (report["silhouette"].n_rows, report["zero_vectors"].value) == (5, 1)
 
 
-@pytest.mark.core
 def test_awkward_column_names(tmp_path, spark, expected):
     columns = {
         "my `id`": IDS,
@@ -147,7 +143,6 @@ def test_any_id_under_any_layout(spark, delta, ids, unpinned):
         assert reports[0].assignments().where("id.high = 3 and id.low = 4").count() == 1
 
 
-@pytest.mark.core
 def test_daily_copies_give_the_figures_of_the_latest(delta, expected):
     days = [date(2025, 1, 1) + timedelta(day) for day in range(30) for _ in IDS]
     vectors = np.vstack([np.tile(VECTORS[::-1], (29, 1)), VECTORS])
@@ -157,7 +152,6 @@ def test_daily_copies_give_the_figures_of_the_latest(delta, expected):
     assert_same_figures(report, expected, skip=COUNTS)
 
 
-@pytest.mark.core
 def test_labels_for_some_rows_from_another_table(delta, clean):
     labels = delta(sku=[str(each) for each in IDS[:50]], id=[str(each) for each in IDS[:50]], truth=CLASSES[:50])
     report = rs.evaluate(rs.Dataset(clean, label="truth", cluster="label", join=labels), baseline=False)
@@ -218,8 +212,6 @@ def test_bad_input_is_refused(odd, roles, settings, message):
         rs.evaluate(rs.Dataset(odd, **roles), **settings)
 
 
-@pytest.mark.core
-@pytest.mark.quick
 def test_sources_that_are_missing_or_empty(delta, tmp_path):
     (tmp_path / "notes.txt").write_text("not a table")
     empty = delta(embedding=pa.array([], pa.list_(pa.float32())))
@@ -234,7 +226,6 @@ def test_sources_that_are_missing_or_empty(delta, tmp_path):
             rs.evaluate(source)
 
 
-@pytest.mark.core
 def test_deleted_rows_are_never_read_as_parquet(delta):
     table = delta(id=IDS, embedding=VECTORS)
     DeltaTable(table).delete("id >= 100")
@@ -245,7 +236,6 @@ def test_deleted_rows_are_never_read_as_parquet(delta):
             rs.evaluate(inside)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("as_frame", [False, True])
 def test_a_commit_during_the_run_has_no_effect(spark, delta, as_frame, unpinned, monkeypatch):
     vectors = blobs(21_000, 3)[0]

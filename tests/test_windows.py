@@ -42,8 +42,6 @@ def test_each_window_is_clustered_once(frame, monkeypatch):
     assert sizes.count(120) == 4 * 5  # windows x seeds
 
 
-@pytest.mark.core
-@pytest.mark.quick
 def test_windows_are_the_same_for_every_time_type_and_zone(spark, delta):
     # Hourly rows across the night when Berlin's clocks go forward, ending part-way through a day.
     moments = [datetime(2025, 3, 27, tzinfo=UTC) + timedelta(hours=hour) for hour in range(24 * 5 + 7)]
@@ -99,7 +97,6 @@ def test_a_ready_twin_and_a_hash_split(frame):
     assert rs.evaluate(training, k=5, metrics="twin", baseline=False)["twin_held"].value == 1
 
 
-@pytest.mark.core
 def test_the_distributed_join_gives_the_scores_of_the_exact_one(delta, monkeypatch):
     vectors = blobs(60_000, 8, 6, spread=1.5)[0]
     days = pa.array(np.where(np.arange(60_000) < 54_000, 0, 1).astype(np.int32), pa.date32())
