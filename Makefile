@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest/bin
 PARALLEL ?= -q -n 2 --dist loadfile --no-loadscope-reorder
+FETCH_JARS := import repeval_spark; repeval_spark.local_session().stop()
 
 .PHONY: demo test lint test-classic test-connect test-slow test-oldest bench bench-quick
 
@@ -42,8 +43,10 @@ bench-quick: .venv/bench
 	$(BIN)/pip install -q -e ".[local]"
 	touch $@
 
+# Each test environment starts Spark once, so that parallel tests do not race to fetch Delta's jars.
 .venv/dev: .venv/local
 	$(BIN)/pip install -q -e ".[local,connect,dev]"
+	$(BIN)/python -c "$(FETCH_JARS)"
 	touch $@
 
 .venv/bench: .venv/local
@@ -53,4 +56,5 @@ bench-quick: .venv/bench
 .venv-oldest/ready: pyproject.toml tests/oldest.txt
 	$(PYTHON) -m venv .venv-oldest
 	$(OLDEST)/pip install -q -r tests/oldest.txt -e .
+	$(OLDEST)/python -c "$(FETCH_JARS)"
 	touch $@
