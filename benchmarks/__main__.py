@@ -42,7 +42,7 @@ def main() -> None:
         if not chosen:
             parser.error("no such case")
         headers = "Work", "repeval", "Against", "Ratio", "Target", "Quality (peer's)", "Peak MB: driver, JVM, worker"
-        table, measured = Table(*headers, box=box.MARKDOWN), {}
+        table, measured = Table(*headers, "M rows read, MB shuffled", box=box.MARKDOWN), {}
         for case in chosen:
             measured[case.name] = mine = run(case.ours)
             cells = _cells(case, mine, run(case.peer), options.quick)
@@ -73,6 +73,7 @@ def _cells(case: Case, mine: Measurement, peer: Measurement, quick: bool) -> lis
         target,
         "; ".join(quality),
         memory,
+        ", ".join(f"{each:,.1f}" for each in mine.traffic),
     ]
 
 

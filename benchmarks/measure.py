@@ -34,6 +34,7 @@ class Measurement:
     seconds: float
     quality: Quality
     megabytes: Mapping[str, float] = field(default_factory=dict)  # peak resident size: driver, jvm, worker
+    traffic: tuple[float, ...] = ()  # in one repeat: millions of rows read, and megabytes shuffled
 
 
 def session(memory: str = "2g") -> SparkSession:
@@ -48,13 +49,26 @@ def measure(work: Work) -> Measurement:
     if work.warm_up is not None:
         work.prepare(spark, *work.warm_up)()
     timed, times = work.prepare(spark, *work.arguments), []
+    before = _traffic(spark)
     with _peaks() as peaks:
         for _ in range(work.repeats):
             started = time.perf_counter()
             result = timed()
             times.append(time.perf_counter() - started)
+    stages = [each for stage, each in _traffic(spark).items() if stage not in before]
+    traffic = tuple(sum(column) / work.repeats for column in zip(*stages, strict=True))
     spark.catalog.clearCache()
-    return Measurement(min(times), work.judge(result, *work.arguments) if work.judge else result, peaks)
+    return Measurement(min(times), work.judge(result, *work.arguments) if work.judge else result, peaks, traffic)
+
+
+def _traffic(spark: Any) -> dict[int, tuple[float, float]]:
+    """By stage, from Spark's own counters."""
+    context = spark._jsc.sc()
+    context.listenerBus().waitUntilEmpty()
+    no_quantiles = spark.sparkContext._gateway.new_array(spark._jvm.double, 0)
+    stages = context.statusStore().stageList(None, False, False, no_quantiles, None)
+    listed = spark._jvm.scala.jdk.javaapi.CollectionConverters.asJava(stages)
+    return {each.stageId(): (each.inputRecords() / 1e6, each.shuffleWriteBytes() / 2**20) for each in listed}
 
 
 @contextmanager

@@ -1,25 +1,27 @@
 """`rs.compare`: whether a new embedding beats an old one."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from repeval_spark import progress
-from repeval_spark.data.keeper import keeping
+from repeval_spark.data.keeper import Keeper, keeping
 from repeval_spark.data.rows import Rows
 from repeval_spark.data.snapshot import session_for
 from repeval_spark.dataset import Dataset, as_dataset
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.metrics import METRICS
+from repeval_spark.metrics.registry import named
 from repeval_spark.report import Report
-from repeval_spark.results import Result
+from repeval_spark.results import Result, undefined
 from repeval_spark.runs import pairing, probing, similarity, twin, views
-from repeval_spark.runs.audit import Audit, Request, audit
+from repeval_spark.runs.audit import Audit, Request, audit, given_clustering
 from repeval_spark.runs.differences import differences, probe_errors, resampling_errors
 from repeval_spark.runs.preparation import find_until, showing_range, window_pairs
 from repeval_spark.runs.record import Run, Source
 from repeval_spark.runs.selection import check_rules, select_metrics
 from repeval_spark.runs.verdict import verdict_rows
-from repeval_spark.settings import PROBES, Settings
+from repeval_spark.settings import Settings
 
 _DECIDING = ("sdl", "mdl", "epsilon", "probe_loss", "probe_accuracy", "probe_r2")
 
@@ -49,9 +51,7 @@ def plan_comparison(old: Dataset, new: Dataset, settings: Settings) -> Compariso
     # The sides are each other's reference. The baseline, and the slower probe, run only when asked for.
     baseline = any("beats_baseline" in rule.tests for rule in settings.checks)
     probed = any(each.group == "probe" for each in select_metrics(schemas[0], settings))
-    working = replace(
-        settings, baseline=baseline, probe=settings.probe if probed or settings.probe != PROBES else ("linear",)
-    )
+    working = replace(settings, baseline=baseline, probe=settings.probe or (None if probed else ("linear",)))
     return Comparison(
         (old, new), sides, Request(schemas[1], working, metrics, similarity.NEEDS, audited=False), settings
     )
@@ -70,27 +70,27 @@ def run_comparison(planned: Comparison) -> Report:
         for variant, side in zip(("old", "new"), paired, strict=True):
             progress.step(f"Auditing the {variant} embedding")
             own = replace(settings, baseline=settings.baseline and variant == "new")
-            requests.append(
-                replace(planned.request, rows=side.rows, settings=own, k=audits["old"].k if audits else None)
-            )
+            k = audits["old"].k if audits else _given_k(paired[1])
+            requests.append(replace(planned.request, rows=side.rows, settings=own, k=k))
             try:
                 done = audits[variant] = audit(side.table, side.census, requests[-1])
             except TooFewRows as error:
                 raise TooFewRows(f"{error} Only rows that are usable on both sides count.") from None
-            rows = list(done.results)
-            if twins := [each for each in metrics if each.group == "twin"]:
-                if until:
-                    rows += twin.over_windows(side.reach, until, None, done.k, twins, own, keeper)
-                else:
-                    rows += twin.without_windows(
-                        done.table, None, side.rows.dataset.embedding, done.k, twins, own, keeper
-                    )
+            rows = done.results + _twin_results(side, done, requests[-1], until, keeper)
             results += [replace(row, variant=variant) for row in rows if row.variant == "observed"]
             results += [row for row in rows if row.variant != "observed" and variant == "new"]
+        refine = METRICS["sample_complexity"] in metrics
+        try:
+            curves = probing.probe_curves(audits, paired[1].rows.dataset.label, settings, refine)
+        except InputError as error:
+            if settings.decide_by:
+                raise
+            raise InputError(
+                f"{error} A comparison runs the probes unless decide_by names another metric, such as "
+                "adjusted_mutual_info."
+            ) from None
         alike = similarity.similarity(paired[0].table, audits["old"], audits["new"])
         errors = resampling_errors(list(audits.values()), requests)
-        refine = METRICS["sample_complexity"] in metrics
-        curves = probing.probe_curves(audits, paired[1].rows.dataset.label, settings, refine)
     labelled = paired[0].rows.has("label")
 
     def figures(under: Settings) -> list[Result]:
@@ -102,3 +102,23 @@ def run_comparison(planned: Comparison) -> Report:
     later = views.assignments_of(audits["new"], paired[1].rows), views.maps_of(audits)
     read = [each.survey.health for each in audits.values()], paired[1].census.superseded
     return Report(Run(sides[0].spark, planned.settings, sources, window, figures, *read, *later))
+
+
+def _given_k(side: pairing.Paired) -> int | None:
+    given = given_clustering(side.table, required=False) if side.rows.has("cluster") else None
+    return len(given.clustering.names) if given else None
+
+
+def _twin_results(
+    side: pairing.Paired, done: Audit, request: Request, until: datetime | None, keeper: Keeper
+) -> list[Result]:
+    """Undefined where there are too few rows, as when a new column is filled only for the latest window."""
+    twins, settings = [each for each in request.metrics if each.group == "twin"], request.settings
+    if not twins:
+        return []
+    try:
+        if until:
+            return twin.over_windows(side.reach, until, None, done.k, twins, settings, keeper)
+        return twin.without_windows(done.table, None, side.rows.dataset.embedding, done.k, twins, settings, keeper)
+    except TooFewRows as error:
+        return [named(each.name, undefined(str(error))) for each in twins]

@@ -68,7 +68,7 @@ def _passes(request: Request, comparing: bool) -> list[tuple[str, str, str]]:
             "twin",
             f"vectors of {twin}",
             "clusters each, and joins neighbours",
-            any(each.group == "twin" for each in request.metrics),
+            request.has_twin,
         ),
         ("probes", f"up to {settings.probe_rows:,} sampled rows", "fits the probes as Spark tasks", "curves" in needs),
         ("baseline", "nothing", "scores random vectors on the driver", settings.baseline and request.sampled),

@@ -89,7 +89,9 @@ def configured(estimator: Any, k: int | None, seed: int, keep_seed: bool) -> Any
 
 
 def count_parameter(estimator: Any) -> str | None:
-    params = _parameters(estimator)
+    params = list(_parameters(estimator))
+    if "steps" in params:  # in a pipeline, only the last step clusters; a PCA before it has n_components too
+        params = [name for name in params if name.startswith(f"{estimator.steps[-1][0]}__")]
     named = (name for wanted in _COUNT_PARAMETERS for name in reversed(params) if name.rpartition("__")[2] == wanted)
     return next(named, None)
 

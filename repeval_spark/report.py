@@ -96,6 +96,7 @@ class Report:
         `max_drop` checks are judged here, against the runs that the table holds.
         """
         location, exists = store.check_target(self.run.spark, table)
+        store.refuse_inside(table, self.run.sources)
         watched = [rule.metric for rule in self.run.settings.checks if "max_drop" in rule.tests]
         earlier = store.earlier_values(self.run, location, watched, checks.PRECEDING_RUNS) if watched and exists else {}
         self.checks = checks.judge(self.run.settings.checks, self._figures, earlier)
@@ -106,7 +107,10 @@ class Report:
     def save_assignments(self, table: store.Target) -> bool:
         """Append `assignments()`, with the run's name, id and time, to a Delta table. False if they were there."""
         frame = store.labelled_assignments(self.run, self.assignments())
-        location, _ = store.check_target(self.run.spark, table, frame.columns)
+        location, exists = store.check_target(self.run.spark, table, frame.columns)
+        store.refuse_inside(table, self.run.sources)
+        if exists:
+            store.require_same_types(frame, location)
         return _told(store.append(frame, location, store.identity(self.run, self._figures)), "the assignments", table)
 
     def raise_for_checks(self) -> None:

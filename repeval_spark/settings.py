@@ -93,7 +93,7 @@ class Settings:
     twin: Any = option(None, lambda value: value, "A ready twin sample, in place of a window")
     twin_rows: int = option(200_000, whole(20), "How many twin rows are joined to the training rows")
     recall: float = option(0.95, number(0, 1, open_low=True), "The neighbour join's recall; 1 is exact")
-    probe: tuple[Any, ...] = option(PROBES, _probes, "linear, mlp, or a scikit-learn estimator")
+    probe: tuple[Any, ...] | None = option(None, _probes, "linear, mlp, or a scikit-learn estimator (default: both)")
     probe_rows: int = option(20_000, whole(50), "The labelled rows that the probes draw on")
     epsilon: tuple[float | str, ...] = option(("auto",), EPSILONS, "The loss, or losses, that count as learnt")
     task: str | None = option(None, one_of("classification", "regression"), "classification or regression")
@@ -163,25 +163,15 @@ def recorded(settings: Settings, *datasets: Dataset) -> dict[str, Any]:
     return record | {"new": _plain(datasets[1])} if len(datasets) > 1 else record
 
 
-def series_of(name: str, record: Mapping[str, Any]) -> str:
+def series_of(name: object, record: Mapping[str, Any]) -> str:
     """A hash of what makes runs comparable.
 
     Only settings that differ from their default count, so that a release with a new setting starts no new series.
     """
     defaults = _plain(Settings()) | _plain(Dataset("any"))
-    aside = (
-        "where",
-        "version",
-        "join_version",
-        "until",
-        "name",
-        "run_id",
-        "as_of",
-        "checks",
-        "scratch",
-        "metrics",
-        "backtest",
-    )
+    # Which rows are read may change from run to run, as with dated folders. The name says which audit it is.
+    aside = {"source", "join", "where", "version", "join_version", "until"}
+    aside |= {"name", "run_id", "as_of", "checks", "scratch", "metrics", "backtest"}
 
     def kept(values: Mapping[str, Any]) -> dict[str, Any]:
         changed = {key: value for key, value in values.items() if key not in aside and value != defaults.get(key)}

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,7 @@ import pyarrow as pa
 import tenacity
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from repeval_spark.data import wire
@@ -24,7 +26,7 @@ from repeval_spark.data.columns import with_plain_text
 from repeval_spark.data.locations import Location, enclosing_delta, files_under
 from repeval_spark.errors import InputError
 from repeval_spark.results import Result
-from repeval_spark.runs.record import Run
+from repeval_spark.runs.record import Run, Source
 from repeval_spark.session import current_session
 from repeval_spark.settings import digest
 from repeval_spark.version import VERSION
@@ -129,6 +131,26 @@ def check_target(spark: SparkSession, target: Target, columns: Sequence[str] = S
     return location, False
 
 
+def refuse_inside(target: Target, sources: Sequence[Source]) -> None:
+    """A table in a Parquet source's folder would be read as part of it."""
+    location = Location.of(target)
+    for folder in (each for source in sources for each in source.locations if each.is_path):
+        if location.text.startswith(f"{folder.text}/"):
+            raise InputError(
+                f"{target} lies inside the source {folder.text}. Nothing was written. Give another folder."
+            )
+
+
+def require_same_types(frame: DataFrame, location: Location) -> None:
+    held = {each.name: each.dataType.simpleString() for each in location.read_delta(frame.sparkSession).schema}
+    for each in frame.schema:
+        if held[each.name] != each.dataType.simpleString():
+            raise InputError(
+                f"{location.text} holds {each.name} as {held[each.name]}, and this run has "
+                f"{each.dataType.simpleString()}. Nothing was written. Give this audit a table of its own."
+            )
+
+
 def save(run: Run, results: Sequence[Result], location: Location) -> bool:
     """One commit. False if this run was already there."""
     table = as_arrow(run, results)
@@ -146,7 +168,8 @@ def identity(run: Run, results: Sequence[Result]) -> str:
         (row.metric, row.variant, row.n_rows, row.exact_count, f"{round(row.value or 0, 9) + 0.0:.5g}")
         for row in figures
     ]
-    return f"repeval-{digest([run.name, run.run_id, run.record, rounded])}"
+    read = [source.commit_times for source in run.sources]
+    return f"repeval-{digest([run.name, run.run_id, run.record, read, rounded])}"
 
 
 @tenacity.retry(
@@ -227,6 +250,9 @@ def trends(frame: DataFrame, runs: int) -> pd.DataFrame:
 
 
 def labelled_assignments(run: Run, frame: DataFrame) -> DataFrame:
+    if isinstance(kind := frame.schema["id"].dataType, T.StructType):  # Delta refuses these signs in a field's name
+        parts = [F.col("id")[each.name].alias(re.sub(r"[ ,;{}()\n\t=]", "_", each.name)) for each in kind]
+        frame = frame.withColumn("id", F.struct(*parts))
     identity_columns = [F.lit(run.name).alias("name"), F.lit(run.run_id).alias("run_id")]
     return frame.select(*identity_columns, F.timestamp_micros(F.lit(_micros(run.run_at))).alias("run_at"), "*")
 

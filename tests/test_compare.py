@@ -135,3 +135,29 @@ def test_windows_and_a_sweep(frame):
 def test_tables_that_cannot_be_paired(frame, table, columns, message):
     with pytest.raises(rs.InputError, match=message):
         rs.compare(rs.Dataset(table, "old"), frame(embedding=VECTORS[:3], **columns))
+
+
+def test_a_half_filled_column_over_windows_and_one_sided_clusters(frame):
+    columns = weeks(4, 40, [None, None])
+    new = [vector.tolist() if at % 2 else None for at, vector in enumerate(columns["embedding"])]
+    table = frame(new=new, **columns)
+    sides = rs.Dataset(table, time="day"), rs.Dataset(table, "new", time="day", cluster="planted")
+    settings = {"window": "7 days", "clusterer": "kmeans", "metrics": ["clusters", "twin_adjusted_rand"]}
+    report = rs.compare(*sides, **settings)
+    assert [report.get("clusters", side).value for side in ("old", "new")] == [4, 4]
+    assert [report.get("twin_adjusted_rand", side).n_rows for side in ("old", "new")] == [80, 80]
+
+
+def test_a_new_table_with_one_window_and_no_slice_column(frame):
+    columns = weeks(4, 40, [None, None])
+    new = frame(**{name: columns[name][160:] for name in ("id", "embedding", "day")})
+    sides = rs.Dataset(frame(**columns), time="day"), rs.Dataset(new, time="day")
+    report = rs.compare(*sides, window="7 days", k=4, slice_by="planted", metrics="twin_adjusted_rand")
+    assert (report.verdict, report.get("twin_adjusted_rand", "new").kind) == ("same", "undefined")
+
+
+def test_sparse_labels_cannot_decide_by_noise(frame, monkeypatch):
+    monkeypatch.setattr("repeval_spark.runs.differences._HALF_ROWS", 100)
+    table = frame(old=VECTORS, new=DAMAGED, label=[int(each) if at < 40 else None for at, each in enumerate(CLASSES)])
+    report = compared(table, "old", "new", metrics="davies_bouldin", decide_by="purity")
+    assert (report.verdict, report["davies_bouldin"].std_error > 0) == ("inconclusive", True)

@@ -1,16 +1,19 @@
 """The results table. test_processes.py has the writers that race or die."""
 
+import shutil
 from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
 import repeval_spark as rs
+from repeval_spark import store
 from repeval_spark.metrics.registry import named
 from repeval_spark.results import count
-from tests.tables import blobs, write_delta
+from tests.tables import arrow, blobs, write_delta
 
 VECTORS, CLASSES = blobs(60)
 QUICK = {"metrics": "silhouette", "baseline": False}
@@ -112,3 +115,37 @@ def test_max_drop_looks_at_the_runs_before_it_by_date(delta, tmp_path):
     outcomes = rs.history(tmp_path / "out").where("scope = 'check'").orderBy("as_of").collect()
     assert [row.value for row in outcomes] == [None, 0, None]
     assert "Trend: silhouette" in dropped.to_html()
+
+
+def test_a_table_made_anew_is_not_a_retry(tmp_path):
+    def identity():
+        report = audit(str(tmp_path / "t"), run_id="r")
+        return store.identity(report.run, report.results)
+
+    write_delta(tmp_path / "t", embedding=VECTORS, c=CLASSES)
+    first = identity()
+    shutil.rmtree(tmp_path / "t")
+    write_delta(tmp_path / "t", embedding=VECTORS[::-1].copy(), c=CLASSES)
+    assert identity() != first
+
+
+def test_unnamed_frames_with_other_columns_are_other_series(frame):
+    sources = frame(embedding=VECTORS, c=CLASSES), frame(embedding=VECTORS, c=CLASSES, user=CLASSES)
+    runs = [audit(each).run for each in sources]
+    assert runs[0].series != runs[1].series
+    assert len({replace(run, settings=replace(run.settings, name="one")).series for run in runs}) == 1
+
+
+def test_a_parquet_source_is_never_written_into(spark, tmp_path):
+    pq.write_table(arrow(embedding=VECTORS, c=CLASSES), tmp_path / "rows.pq")
+    assert audit(str(tmp_path / "rows.pq"))["silhouette"].n_rows == 60
+    with pytest.raises(rs.InputError, match="inside the source"):
+        audit(str(tmp_path)).save(tmp_path / "audits")
+
+
+def test_assignments_with_awkward_ids(frame, tmp_path):
+    rows = frame(embedding=VECTORS, c=CLASSES, line=np.arange(60), **{"order id": ["a"] * 60})
+    rs.evaluate(rs.Dataset(rows, id=["order id", "line"], cluster="c"), **QUICK).save_assignments(tmp_path / "out")
+    assert {"order_id": "a", "line": 59} in stored(tmp_path / "out")["id"].to_pylist()
+    with pytest.raises(rs.InputError, match="holds id as struct"):
+        rs.evaluate(rs.Dataset(rows, id="line", cluster="c"), **QUICK).save_assignments(tmp_path / "out")

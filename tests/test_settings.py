@@ -6,9 +6,12 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from sklearn.cluster import KMeans
+from sklearn.cluster import DBSCAN, KMeans
+from sklearn.decomposition import PCA
+from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
 
-from repeval_spark import Dataset, InputError
+from repeval_spark import Dataset, InputError, estimators
 from repeval_spark.cli import arguments
 from repeval_spark.config import load_job, sections
 from repeval_spark.metrics import METRICS
@@ -110,9 +113,10 @@ def test_bad_settings(given, message):
 
 
 def test_a_series_follows_the_settings_that_affect_results():
-    def series(where=None, **settings):
-        return series_of("n", json.loads(json.dumps(recorded(Settings(**settings), Dataset("t", where=where)))))
+    def series(where=None, source="t", **settings):
+        return series_of("n", json.loads(json.dumps(recorded(Settings(**settings), Dataset(source, where=where)))))
 
+    assert series(source="/exports/monday") == series(source="/exports/tuesday")
     assert series(window="7 days") == series("x > 1", window=timedelta(7), until="2025-01-01", run_id="r", seed=0)
     assert series(clusterer=KMeans(3)) == series(clusterer="{class: sklearn.cluster.KMeans, params: {n_clusters: 3}}")
     assert len({series(), series(k=3), series(distance="cosine"), series(clusterer=KMeans(3)), series(seed=1)}) == 5
@@ -145,3 +149,10 @@ def test_the_docs_cover_every_setting_and_metric():
     named = [name for name in METRICS if name.removeprefix("twin_") not in METRICS or not name.startswith("twin_")]
     assert [name for name in named if f"`{name}`" not in metrics] == []
     assert all(each.metadata["about"] for each in fields(Settings))
+
+
+def test_k_reaches_only_the_last_step_of_a_pipeline():
+    fitted = estimators.configured(make_pipeline(PCA(3), GaussianMixture()), 5, 0, keep_seed=True)
+    assert (fitted[0].n_components, fitted[1].n_components) == (3, 5)
+    with pytest.raises(InputError, match="finds its own number"):
+        estimators.configured(make_pipeline(PCA(3), DBSCAN()), 5, 0, keep_seed=True)

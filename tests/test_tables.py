@@ -283,3 +283,11 @@ def test_a_session_that_cannot_cache_asks_for_scratch(spark, clean, monkeypatch)
     monkeypatch.setattr(type(frame), "persist", lambda *_: 1 / 0)
     with pytest.raises(rs.InputError, match="Set scratch"):
         rs.evaluate(frame)
+
+
+def test_whole_keys_meet_floating_point_ones_and_null_text_is_missing(frame):
+    ids, (vectors, classes) = np.arange(160) + 10**7, blobs(160)
+    texts = ["null"] * 110 + [str(each.tolist()) for each in vectors[110:]]
+    data = rs.Dataset(frame(id=ids, embedding=texts), label="c", join=frame(id=ids.astype(float), c=classes))
+    report = rs.evaluate(data, metrics=["purity", "null_vectors"], clusterer="sklearn", baseline=False)
+    assert (report["purity"].n_rows, report["null_vectors"].value) == (50, 110)

@@ -18,7 +18,8 @@ from tests.tables import MONDAY, assert_same_figures, blobs, week, weeks
 def test_a_backtest_points_at_the_week_and_names_the_cluster(delta):
     table = delta(**weeks(8, 60, [None, None, "vanish", "vanish"]))
     data = rs.Dataset(table, time="day", cluster="planted")
-    report = rs.evaluate(data, window="7 days", backtest=4, clusterer="kmeans", metrics=["twin", "rows"], k=8)
+    report = rs.evaluate(data, window="7 days", backtest=4, clusterer="kmeans", metrics=["twin", "rows"])
+    assert report["twin_adjusted_rand"].value > 0.8
     held = [row for row in report.results if row.metric == "twin_held" and row.scope == "window"]
     assert [(row.key[:10], row.value) for row in held] == [
         ("2025-01-27", 1),

@@ -19,6 +19,7 @@ from repeval_spark.render import console
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from repeval_spark.data.rows import Rows
     from repeval_spark.report import Report
 
 
@@ -38,7 +39,6 @@ def _job(options: dict[str, Any], comparing: bool) -> None:
     spark, ours = _start()
     from repeval_spark import comparison, dry_run, evaluation
 
-    _check_tables(spark, job.outputs, ours)
     compute: Callable[[], Report]
     if comparing:
         planned = comparison.plan_comparison(job.datasets[0], job.datasets[1], job.settings)
@@ -46,6 +46,7 @@ def _job(options: dict[str, Any], comparing: bool) -> None:
     else:
         request, ready = evaluation.plan_audit(job.datasets[0], job.settings)
         sides, compute = [request.rows], partial(evaluation.run_audit, request, ready)
+    _check_tables(spark, job.outputs, ours, sides)
     if job.outputs.assignments and not (request.clustered and request.rows.has("vector")):
         raise InputError("assignments needs clusters of vectors. Add a cluster metric, such as silhouette_squared.")
     if options["dry_run"]:
@@ -63,11 +64,11 @@ def _deliver(report: "Report", outputs: config.Outputs, options: dict[str, Any])
     try:
         if outputs.output:
             report.save(outputs.output)
-        if outputs.assignments:
-            report.save_assignments(outputs.assignments)
         if outputs.html:
             report.to_html(outputs.html)
             progress.step(f"Wrote {outputs.html}")
+        if outputs.assignments:
+            report.save_assignments(outputs.assignments)
     finally:  # a failed write must not cost the figures
         _show(
             options,
@@ -135,13 +136,15 @@ def _check_html_target(path: str | None) -> None:
             raise InputError(f"{path} exists and is not an HTML file. Give the report a name that ends in .html.")
 
 
-def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool) -> None:
+def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, sides: list["Rows"]) -> None:
     from repeval_spark import store
     from repeval_spark.data.locations import Location
+    from repeval_spark.runs.record import Source
 
+    timed = ["time"] if any(rows.has("time") for rows in sides) else []
     targets = {
         "output": (outputs.output, store.SCHEMA.names),
-        "assignments": (outputs.assignments, store.ASSIGNMENT_COLUMNS),
+        "assignments": (outputs.assignments, [*store.ASSIGNMENT_COLUMNS, *timed]),
     }
     if outputs.output and outputs.assignments and Location.of(outputs.output) == Location.of(outputs.assignments):
         raise InputError("output and assignments hold different columns. Give each a table of its own.")
@@ -153,6 +156,7 @@ def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool) ->
                     f"Give a path: --{option} ./{target}"
                 )
             store.check_target(spark, target, columns)
+            store.refuse_inside(target, [Source.of(rows.dataset, rows) for rows in sides])
 
 
 def _show(options: dict[str, Any], rows: Callable[[], Any], tables: Callable[[], RenderableType]) -> None:

@@ -68,7 +68,7 @@ def as_vector(found: Found) -> Column:
 
 def check_vector_text(frame: DataFrame, found: Found) -> None:
     """Look at the first texts, so that a column of prose or of printed arrays is refused at once."""
-    texts = frame.where(F.trim(found.column) != "").limit(100)
+    texts = frame.where(~F.trim(found.column).isin("", "null")).limit(100)
     bad = F.from_json(found.column, "array<double>").isNull()
     seen = texts.select(F.substring(found.column, 1, 60), bad, found.column.rlike(r"^\s*\[.*(\.\.\.|…)")).collect()
     if seen and all(row[1] for row in seen):

@@ -117,7 +117,11 @@ def without_noise(rows: Rows, noise: str | bool | None, column: str = "cluster")
 def comparable(left: Column, left_type: T.DataType, right_type: T.DataType) -> Column:
     """A join key that Spark will not silently round or fail to cast: text, unless the types agree in kind."""
     whole = isinstance(left_type, T.IntegralType) and isinstance(right_type, T.IntegralType)
-    return left if whole or left_type.simpleString() == right_type.simpleString() else left.cast("string")
+    if whole or left_type.simpleString() == right_type.simpleString():
+        return left
+    if isinstance(left_type, T.FractionalType) and isinstance(right_type, T.NumericType):  # 1.0 must meet 1
+        return F.when(left % 1 == 0, left.cast("decimal(38, 0)").cast("string")).otherwise(left.cast("string"))
+    return left.cast("string")
 
 
 def _select(frame: DataFrame, chosen: dict[str, Column]) -> DataFrame:

@@ -26,6 +26,7 @@ class Snapshot:
     pinned: bool  # reading it again gives the same rows
     version: int | None = None
     location: Location | None = None
+    committed: float | None = None  # when, if the version is the latest: a table made anew repeats version numbers
 
 
 def session_for(*datasets: Dataset) -> SparkSession:
@@ -50,8 +51,8 @@ def open_snapshot(spark: SparkSession, source: Any, version: int | None = None) 
 
 def _open_location(spark: SparkSession, source: str, version: int | None) -> Snapshot:
     location = Location.of(source)
-    latest = location.version(spark)
-    if latest is not None:
+    for commit in location.commits(spark, 1):
+        latest = commit["version"]
         if version is not None and version > latest:
             raise InputError(f"{source} has no version {version}; its latest is {latest}.")
         pin = latest if version is None else version
@@ -60,7 +61,7 @@ def _open_location(spark: SparkSession, source: str, version: int | None) -> Sna
             _ = frame.schema  # Spark Connect resolves lazily
         except AnalysisException as error:
             raise InputError(f"Cannot read version {pin} of {source}: {first_line(error)}") from None
-        return Snapshot(frame, True, pin, location)
+        return Snapshot(frame, True, pin, location, commit["timestamp"].timestamp() if version is None else None)
     if location.exists(spark):
         frame = _read_parquet(spark, location.text) if location.is_path else spark.table(location.text)
         return Snapshot(frame, location.is_path, None, location)
@@ -81,7 +82,7 @@ def _read_parquet(spark: SparkSession, path: str) -> DataFrame:
     except Exception as error:
         raise InputError(f"{path} is neither a Delta table nor Parquet: {first_line(error)}") from None
     _refuse_inside_delta(spark, files[:: max(1, len(files) // _FOLDERS_CHECKED)], depth=len(path.split("/")))
-    if len(files) == 1 and path.endswith(".parquet") and files[0].endswith(path.rpartition("/")[2]):
+    if len(files) == 1 and files[0].endswith(f"/{path.rpartition('/')[2]}"):
         return found
     reader = spark.read.schema(schema)
     return (reader if any(sign in path for sign in "*?[{") else reader.option("basePath", path)).parquet(*files)

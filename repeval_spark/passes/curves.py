@@ -21,7 +21,7 @@ from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.probes import Job, Outcome, Problem
 from repeval_spark.metrics.probe import Curve, Curves
 from repeval_spark.passes.slices import Slicing
-from repeval_spark.settings import Settings
+from repeval_spark.settings import PROBES, Settings
 
 SEEDS = 5
 LEAST_ROWS = 50
@@ -82,7 +82,7 @@ class Split:
 def fit_curves(
     spark: SparkSession, split: Split, points: np.ndarray, settings: Settings, seeds: int = SEEDS, refine: bool = True
 ) -> Curves:
-    problem, sizes, named = split.problem(points), split.sizes, _named(settings.probe, bool(split.classes))
+    problem, sizes, named = split.problem(points), split.sizes, _named(settings.probe or PROBES, bool(split.classes))
 
     def job(name: str, size: int, seed: int) -> Job:
         last = size == sizes[-1]

@@ -48,9 +48,11 @@ def _rank(row: Result) -> tuple[float, float]:
 
 def _certain_loss(row: Result) -> float:
     """How much worse the row is, less two standard errors."""
+    if (row.n_rows or 0) < 5:
+        return -np.inf
     if row.metric == "neighbor_overlap":
         return 1 - (row.value or 0.0) - 2 * (row.std_error or 0.0)
-    if row.std_error is None or (row.n_rows or 0) < 5:
+    if row.std_error is None:
         return -np.inf
     return (row.value or 0.0) * (1 if row.better == "lower" else -1) - 2 * row.std_error
 
@@ -104,12 +106,12 @@ def _losses(run: Run, found: Lookup) -> Iterator[str]:
             yield f"The {scope}s that {verb} most, by {rows[0].metric}: {told}."
     old, new = found.value("rankme", "old"), found.value("rankme")
     if old and new and new < old / 2:
-        yield f"The effective rank fell from {old:.3g} to {new:.3g}. Collapse alone can raise cluster scores."
+        yield f"The effective rank fell from {number(old)} to {number(new)}. Collapse alone can raise cluster scores."
 
 
 def _sweep(run: Run, found: Lookup) -> Iterator[str]:
-    if row := found.one("suggested_k"):
-        yield f"Choice of k: {row.text}."
+    if row := found.one("suggested_k", "old" if run.comparing else None):
+        yield f"Choice of k{', on the old side and for both' if run.comparing else ''}: {row.text}."
 
 
 def _clusters(run: Run, found: Lookup) -> Iterator[str]:
@@ -123,7 +125,7 @@ def _clusters(run: Run, found: Lookup) -> Iterator[str]:
         rank, dimension = found.value("rankme"), found.value("dimension")
         beside = "Collapse would raise it too, so read it beside rankme."
         if rank and dimension:
-            beside = f"The vectors use {rank:.3g} of {dimension:,.0f} dimensions (rankme)"
+            beside = f"The vectors use {rank:,.1f} of {dimension:,.0f} dimensions (rankme)"
             beside += ": so few that collapse alone may explain the score." if rank < min(10, dimension / 10) else "."
         yield f"{_against_random(row, found)} {beside}"
 

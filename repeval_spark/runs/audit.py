@@ -45,11 +45,17 @@ class Request:
     extra_needs: frozenset[str] = frozenset()
     repeat: int = 0  # which clustering seed
     audited: bool = True  # False for one of several repeated fits
-    k: int | None = None  # in a sweep, the k to report in place of the suggested one
+    k: int | None = None  # in a comparison, the other side's; it replaces a default or suggested k
+
+    @property
+    def has_twin(self) -> bool:
+        return any(each.group == "twin" for each in self.metrics)
 
     @property
     def needs(self) -> frozenset[str]:
         needs = needs_of(self.metrics) | self.extra_needs
+        if self.has_twin and self.rows.has("cluster"):  # its count is the twin's k
+            needs |= {"partition"}
         return needs | {"partition", "squared_silhouettes"} if len(self.settings.k or ()) > 1 else needs
 
     @property
@@ -69,8 +75,7 @@ class Request:
     @property
     def keyed(self) -> bool:
         """Whether every row needs a key of its own, or the ids need counting."""
-        twin = any(each.group == "twin" for each in self.metrics)
-        return self.sampled or twin or bool(self.needs & {"curves", "intake", "learning"})
+        return self.sampled or self.has_twin or bool(self.needs & {"curves", "intake", "learning"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +194,7 @@ def _pool_rows(table: Table, request: Request, labels: Labels) -> int:
     if request.rows.has("cluster") or not request.clustered:
         return limits.EXACT_ROWS
     limits.require_sample("fit_rows", min(settings.fit_rows or 0, table.rows), table.dimension)
-    own = estimators.own_count(settings.estimator) if settings.estimator is not None else None
+    own = estimators.own_count(settings.estimator) if settings.estimator is not None else request.k
     ks = settings.k or ([own] if own else range(1, max(100, min(len(labels.values or ()), limits.CLASSES)) + 1))
     return max(limits.EXACT_ROWS, 11 * max(ks), *(fitting.fit_rows(settings, k, table.dimension) for k in ks))
 
@@ -205,6 +210,8 @@ def _choose_k(request: Request, first: Survey, labels: Labels, given: Fitted | N
         return settings.k[0] if settings.k else None
     if given:
         return len(first.found["moments", 0].filled)
+    if request.k:
+        return request.k
     classes = len(first.found.get("classes", ()))
     return classes if 2 <= classes <= limits.CLASSES else math.isqrt(min(usable, 10_000))
 

@@ -10,8 +10,10 @@ from repeval_spark import progress
 from repeval_spark.data.census import Census
 from repeval_spark.data.table import MemoryTable
 from repeval_spark.errors import InputError
+from repeval_spark.kernels.block import Block
 from repeval_spark.metrics import METRICS
 from repeval_spark.metrics.probe import Curves, from_terms, paired_terms
+from repeval_spark.passes.survey import non_null
 from repeval_spark.results import Result, undefined
 from repeval_spark.runs.audit import Audit, Request, audit
 
@@ -75,9 +77,15 @@ def _on_half(side: Audit, request: Request, repeat: int) -> dict[Place, float]:
     pool = side.survey.sample.head(2 * _HALF_ROWS)
     half = pool.take(np.sort(np.argsort(pool.draw("half", repeat))[: len(pool) // 2]))
     settings = replace(request.settings, baseline=False, k=(side.k,) if side.k else None)
-    request = replace(request, settings=settings, extra_needs=frozenset(), repeat=repeat, audited=False)
+    metrics = [each for each in request.metrics if each.group != "external" or _enough_labels(half, side)]
+    request = Request(request.rows, settings, metrics, repeat=repeat, audited=False)
     results = audit(MemoryTable(side.table.spark, half, side.table.fields), Census(len(half)), request).results
     return {row.place: row.value for row in results if row.value is not None and row.exact_count is None}
+
+
+def _enough_labels(half: Block, side: Audit) -> bool:
+    """A sample of a large table with sparse labels has a row or two in a cluster, and so always looks pure."""
+    return non_null("label", half) >= min(0.3 * side.survey.found.get("labelled", np.inf), max(200, 5 * (side.k or 1)))
 
 
 def _difference(old: Result, new: Result, paired_error: float | None) -> Result:

@@ -28,7 +28,7 @@ class Paired:
     rows: Rows
     table: Table
     census: Census
-    reach: Rows  # this side's own rows over all windows
+    reach: Rows  # this side's rows over all windows; paired too, if both sides are in one table
 
 
 def read_sides(spark: SparkSession, old: Dataset, new: Dataset, settings: Settings) -> list[Rows]:
@@ -70,7 +70,7 @@ def pair(
     current = [counted(each, window) for each in reaches]
     if len(sides) == 1:
         both, censuses = with_keys(*current[0]).kept(keeper), [current[0][1]] * 2
-        reaches = [_side(reaches[0], is_new).derived(lambda frame: frame.drop("partner")) for is_new in (False, True)]
+        reaches = [_side(reaches[0], is_new) for is_new in (False, True)]
     else:
         for rows, census in current:
             if census.current_duplicates:
@@ -92,7 +92,7 @@ def pair(
         rows = _side(both, is_new)
         rows = replace(rows, dataset=replace(new, label=rows.dataset.label or new.label)) if is_new else rows
         table = open_table(rows, census, settings.cosine, settings.seed, "partner" if is_new else "vector")
-        paired.append(Paired(rows, table, census, replace(reach, dataset=rows.dataset)))
+        paired.append(Paired(rows, table, census, replace(reach, dataset=rows.dataset, slices=())))
     return paired
 
 

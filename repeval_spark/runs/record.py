@@ -27,12 +27,17 @@ class Source:
     join_version: int | None
     pinned: bool  # by Delta versions, so that the versions say what was read
     locations: tuple[Location, ...]
+    commit_times: tuple[float | None, ...]
+    columns: tuple[str, ...]  # of a DataFrame, which has no name to be told apart by
 
     @staticmethod
     def of(dataset: Dataset, rows: Rows) -> Source:
         versions = [each.version for each in rows.snapshots]
         locations = tuple(each.location for each in rows.snapshots if each.location)
-        return Source(dataset, versions[0], versions[1] if len(versions) > 1 else None, None not in versions, locations)
+        times = tuple(each.committed for each in rows.snapshots)
+        columns = () if isinstance(dataset.source, str) else tuple(sorted(rows.snapshots[0].frame.columns))
+        joined = versions[1] if len(versions) > 1 else None
+        return Source(dataset, versions[0], joined, None not in versions, locations, times, columns)
 
     @property
     def title(self) -> str:
@@ -88,7 +93,8 @@ class Run:
 
     @property
     def series(self) -> str:
-        return series_of(self.name, self.record)
+        columns = [] if self.settings.name else [each.columns for each in self.sources]
+        return series_of([self.name, *columns], self.record)
 
     def source_of(self, variant: str) -> Source:
         return self.sources[0 if variant == "old" else -1]

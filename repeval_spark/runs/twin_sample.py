@@ -152,9 +152,8 @@ def _hint(rows: Block) -> str:
     """A fitted cluster's number means nothing to a reader: add its usual label and its most central id."""
     parts = []
     if "label" in rows.columns:
-        parts += [
-            f"mostly {label}" for label, _ in Counter(rows.columns["label"].drop_null().to_pylist()).most_common(1)
-        ]
+        labels = Counter(rows.columns["label"].drop_null().to_pylist())
+        parts += [f"mostly {label}" for label, times in labels.most_common(1) if 2 * times > labels.total()]
     if "id" in rows.columns:
         central = int(squared_norms(rows.points - rows.points.mean(axis=0)).argmin())
         parts.append(f"around id {id_text(rows.columns['id'][central].as_py())}")
