@@ -53,7 +53,7 @@ def _cases(
         return mine, replace(mine, prepare=other, repeats=min(repeats, 2), memory=_PEER_MEMORY)
 
     def kmeans(name: str, title: str, path: str, k: int, target: float | None) -> Case:
-        mine = audit(path, _LABELLED, k=k, metrics=_KMEANS, baseline=False)
+        mine = audit(path, _LABELLED, 2, k=k, metrics=_KMEANS, baseline=False)
         mllib = peer(peers.mllib_audit, path, k, True)
         return Case(name, f"k-means, silhouettes, purity; {title}", mine, "MLlib", mllib, target)
 

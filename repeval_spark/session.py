@@ -6,9 +6,10 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 LOOPBACK = "127.0.0.1"
+_SMALL_BYTES = 100 * 2**20
 # Set by spark-submit, by Spark Connect clients and by Databricks: there the platform makes the session.
 _PLATFORM_VARIABLES = ("PYSPARK_GATEWAY_PORT", "SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION")
 
@@ -34,7 +36,7 @@ def running_session() -> SparkSession | None:
         return None
 
 
-def current_session() -> SparkSession:
+def current_session(local_config: Mapping[str, str] | None = None) -> SparkSession:
     """The running session, else the platform's, else a new local one."""
     running = running_session()
     if running is not None:
@@ -43,7 +45,7 @@ def current_session() -> SparkSession:
         from pyspark.sql import SparkSession
 
         return SparkSession.builder.getOrCreate()
-    return local_session()
+    return local_session(local_config)
 
 
 def local_session(config: Mapping[str, str] | None = None) -> SparkSession:
@@ -77,6 +79,16 @@ def local_session(config: Mapping[str, str] | None = None) -> SparkSession:
             raise _start_error(error, log.read().decode(errors="replace")) from None
 
 
+def suited_to(paths: Sequence[str]) -> dict[str, str]:
+    """For a session that reads only these. On small tables, the optimising compiler costs more time than it saves."""
+    places = [Path(each) for each in paths]
+    sizes = (os.path.getsize(file) for place in places for file in chain([place], place.rglob("*.parquet")))
+    with suppress(OSError):  # not on this machine's disks
+        if all(total < _SMALL_BYTES for total in accumulate(sizes)):
+            return {"spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"}
+    return {}
+
+
 def _local_settings() -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**30
@@ -88,6 +100,7 @@ def _local_settings() -> dict[str, str]:
         "spark.connect.grpc.binding.address": LOOPBACK,
         "spark.driver.memory": f"{max(2, min(gigabytes // 3, 2 * cores))}g",
         "spark.sql.codegen.cache.maxEntries": "1000",
+        "spark.submit.pyFiles": "",  # or workers index Delta's jars as Python archives; on Spark 3.5, in every task
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": str(2 * cores),

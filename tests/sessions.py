@@ -19,7 +19,6 @@ def start(warehouse, connect=False):
         # Compiling a query takes longer than running it on a test's table. Fresh processes still do compile.
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-        "spark.submit.pyFiles": "",  # or Spark 3.5 indexes Delta's jars as Python archives in every task
     }
     if not connect:
         return rs.local_session(config)

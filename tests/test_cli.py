@@ -1,11 +1,13 @@
 """The command, in this process and its session. test_processes.py starts it afresh."""
 
 import json
+import os
 
 import numpy as np
 import pytest
 from deltalake import DeltaTable
 
+from repeval_spark import session
 from repeval_spark.cli import main
 from repeval_spark.data.table import SparkTable
 from tests.tables import blobs
@@ -115,3 +117,11 @@ def test_demo(run, spark, tmp_path):
     code, out, _ = run("demo", tmp_path)
     assert (code, "Scored all 1,797 rows" in out) == (None, True)
     assert DeltaTable(str(tmp_path / "audits")).version() == 0
+
+
+def test_only_small_local_tables_start_without_the_optimising_compiler(tmp_path):
+    (tmp_path / "part.parquet").touch()
+    assert "TieredStopAtLevel" in session.suited_to([str(tmp_path)])["spark.driver.defaultJavaOptions"]
+    assert session.suited_to([str(tmp_path), "shop.products"]) == {}
+    os.truncate(tmp_path / "part.parquet", 2**30)
+    assert session.suited_to([str(tmp_path)]) == {}

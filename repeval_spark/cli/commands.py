@@ -36,7 +36,7 @@ def _job(options: dict[str, Any], comparing: bool) -> None:
     _check_html_target(job.outputs.html)
     if job.outputs.output is None and any("max_drop" in rule.tests for rule in job.settings.checks):
         raise InputError("A max_drop check looks back at saved runs. Set output to the results table.")
-    spark, ours = _start()
+    spark, ours = _start(*(each.source for each in job.datasets))
     from repeval_spark import comparison, dry_run, evaluation
 
     compute: Callable[[], Report]
@@ -91,7 +91,7 @@ def _demo(options: dict[str, Any]) -> None:
 def _history(options: dict[str, Any]) -> None:
     runs = parsing.parse_as("runs", options["runs"], parsing.whole(1, 1_000))
     names = [each.name for name in options.get("metrics", "").split(",") if name for each in _named(name.strip())]
-    _start()
+    _start(options["table"])
     from repeval_spark import store
     from repeval_spark.render.grids import trend_grids
 
@@ -118,12 +118,12 @@ def _named(name: str) -> list[Metric]:
     return chosen
 
 
-def _start() -> tuple["SparkSession", bool]:
+def _start(*tables: str) -> tuple["SparkSession", bool]:
     """The session, and whether it was made for this command and so ends with it."""
     running = session.running_session()
     if running is None:
         progress.step("Starting Spark")
-    return running or session.current_session(), running is None
+    return running or session.current_session(session.suited_to(tables)), running is None
 
 
 def _check_html_target(path: str | None) -> None:

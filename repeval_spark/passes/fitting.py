@@ -33,7 +33,6 @@ _ITERATION_WORK = 5e10  # rows x k x dimensions: about a second of the driver's 
 _MOST_SEEDED = 1_024  # past this k, careful seeding costs more than the fit
 # MLlib only has to start the fit: the repair and Lloyd's iterations that follow run some 20 times faster in NumPy.
 _MLLIB_ROWS_PER_CLUSTER = 20
-_MLLIB_ITERATIONS = 3
 _MLLIB_WORK = 5e9  # rows x k x dimensions, past which its start takes minutes
 
 
@@ -147,7 +146,7 @@ def _mllib_centres(spark: SparkSession, sample: Block, k: int, seed: int) -> np.
     try:
         from pyspark.ml.clustering import KMeans
 
-        estimator = KMeans(k=k, seed=seed, solver="block", maxIter=_MLLIB_ITERATIONS)
+        estimator = KMeans(k=k, seed=seed, solver="block", initSteps=1, maxIter=1)
         centres = np.array(estimator.fit(_features(MemoryTable(spark, centred))).clusterCenters())
     except Exception:  # each platform refuses in its own way; the report records which fit was used
         return None

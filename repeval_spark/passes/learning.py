@@ -98,7 +98,9 @@ def _own_codes(which: int, block: Block) -> Block:
 
 
 def _in_order(pieces: list[Block]) -> Block:
+    """Empties `pieces`, so that at most two copies of the rows exist at once."""
     rows = Block.concat(pieces)
+    pieces.clear()
     return rows.take(np.argsort(rows.keys))
 
 
