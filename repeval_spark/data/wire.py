@@ -49,7 +49,8 @@ def unpacked(batches: Iterable[pa.RecordBatch]) -> Iterator[Message]:
 
 
 def collected(frame: DataFrame) -> Iterator[Message]:
-    return _joined(frame.toPandas().itertuples(index=False))  # through Arrow, where the session allows it
+    rows: Any = frame.toPandas()  # through Arrow, where the session allows it
+    return _joined(rows.itertuples(index=False))
 
 
 def routed(frame: DataFrame, tasks: int) -> DataFrame:
