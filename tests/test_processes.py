@@ -117,7 +117,6 @@ def test_writers_that_race_to_create_the_table(spark, folder, tmp_path, by_name,
     )
 
 
-@pytest.mark.slow
 def test_a_driver_killed_while_saving_leaves_all_rows_or_none(folder):
     out = folder / "out"
     with started([sys.executable, "-m", "tests.scenarios", "save", folder]) as process:

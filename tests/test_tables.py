@@ -272,7 +272,7 @@ def test_what_a_run_keeps_it_removes(spark, clean, classic_only, tmp_path):
         rs.evaluate(frame, k=500)
     assert spark._jsparkSession.sharedState().cacheManager().isEmpty()
     assert list(tmp_path.iterdir()) == []
-    assert [table for table in spark.catalog.listTables("scratch_space") if not table.isTemporary] == []
+    assert spark.sql("SHOW TABLES IN scratch_space").where("NOT isTemporary").collect() == []
     settings.pop("spark.databricks.delta.lastCommitVersionInSession", None)  # Delta's own record
     assert settings.items() <= dict(getattr(spark.conf, "getAll", {})).items()
 
