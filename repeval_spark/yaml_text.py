@@ -1,10 +1,14 @@
 """YAML with every scalar kept as text, so that each setting decides what `no`, `007` or `1e-3` means."""
 
+import re
 from typing import Any
 
 import yaml
 
 from repeval_spark.errors import InputError
+
+# A line up to its value. Text pasted from a web page has no-break spaces there.
+_LAYOUT = re.compile(r"^[ \xa0-]*(\w+:[ \xa0]*)?", re.MULTILINE)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -24,7 +28,8 @@ class _TextLoader(yaml.SafeLoader):
 
 def load(content: str | bytes, where: str) -> Any:
     try:
-        return yaml.load(content, _TextLoader)
+        text = yaml.reader.Reader(content).buffer.rstrip("\0")
+        return yaml.load(_LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"In {where}{line}: {error.problem}. Correct the YAML there.") from None

@@ -60,6 +60,7 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
     assert (clean["k"], clean["label"], clean["max_invalid"], clean["run_id"]) == ([5, 10], "catégorie", 0.001, "007")
     assert clean["clusterer"] == {"class": "sklearn.cluster.KMeans", "params": {"tol": 0.001, "n_init": 2}}
     assert load(tmp_path, TYPED.replace("\n", "\r\n").encode(encoding)) == clean
+    assert load(tmp_path, CLEAN.replace("label: ", "label:\xa0").encode(encoding)) == clean
 
 
 @pytest.mark.parametrize(
