@@ -12,6 +12,7 @@ from repeval_spark.runs.record import Run
 
 _FEW_ROWS_A_CLUSTER = 50
 _NAMED = 3
+_NOTABLE = 0.01  # a smaller loss can come from a solver's tolerance alone
 
 
 def heading(run: Run) -> list[str]:
@@ -99,7 +100,7 @@ def _losses(run: Run, found: Lookup) -> Iterator[str]:
     if not run.comparing:
         return
     for scope in ("slice", "label"):
-        rows = [row for row in worst_first(found, scope) if _certain_loss(row) > 1e-3][:_NAMED]
+        rows = [row for row in worst_first(found, scope) if _certain_loss(row) > _NOTABLE][:_NAMED]
         if rows:
             verb = "changed" if rows[0].metric == "neighbor_overlap" else "lost"
             told = ", ".join(f"{row.key} ({figure(row)})" for row in rows)
