@@ -116,3 +116,10 @@ def test_the_distributed_join_gives_the_scores_of_the_exact_one(delta, monkeypat
     assert approximate["twin_pair_tp"].value == pytest.approx(exact["twin_pair_tp"].value, rel=0.01)
     monkeypatch.undo()
     assert_same_figures(rs.evaluate(data, **settings), exact)
+
+
+def test_times_as_pandas_writes_them_to_parquet(spark, frame, tmp_path):
+    rows = frame(**weeks(4, 35, [None, None])).astype({"day": "datetime64[ns]"})
+    rows.to_parquet(tmp_path / "rows.parquet", version="2.6")
+    data = rs.Dataset(tmp_path / "rows.parquet", time="day")
+    assert rs.evaluate(data, window="2 days", until="2025-01-15", metrics="rows")["rows"].value == 40

@@ -1,18 +1,21 @@
 """Opening a source so that every pass sees the same rows."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from repeval_spark import limits
 from repeval_spark.data import wire
-from repeval_spark.data.locations import Location, enclosing_delta, expecting_errors
+from repeval_spark.data.locations import Location, enclosing_delta, expecting_errors, quoted
 from repeval_spark.dataset import Dataset, is_spark_frame
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.session import current_session
@@ -80,12 +83,25 @@ def _read_parquet(spark: SparkSession, path: str) -> DataFrame:
             found = spark.read.parquet(path)
             schema, files = found.schema, sorted(map(unquote, found.inputFiles()))
     except Exception as error:
+        if "TIMESTAMP(NANOS" in str(error):
+            raise InputError(
+                f"{path} holds times in nanoseconds, which this Spark session cannot read. Write it with "
+                "to_parquet(coerce_timestamps='us'), or set spark.sql.legacy.parquet.nanosAsLong to true."
+            ) from None
         raise InputError(f"{path} is neither a Delta table nor Parquet: {first_line(error)}") from None
     _refuse_inside_delta(spark, files[:: max(1, len(files) // _FOLDERS_CHECKED)], depth=len(path.split("/")))
-    if len(files) == 1 and files[0].endswith(f"/{path.rpartition('/')[2]}"):
-        return found
-    reader = spark.read.schema(schema)
-    return (reader if any(sign in path for sign in "*?[{") else reader.option("basePath", path)).parquet(*files)
+    if len(files) != 1 or not files[0].endswith(f"/{path.rpartition('/')[2]}"):
+        reader = spark.read.schema(schema)
+        found = (reader if any(sign in path for sign in "*?[{") else reader.option("basePath", path)).parquet(*files)
+    return _with_nanosecond_times(found, files[0].removeprefix("file:"))
+
+
+def _with_nanosecond_times(frame: DataFrame, file: str) -> DataFrame:
+    """Spark reads pandas' times as plain numbers. Only a file's own footer says which columns those are."""
+    for each in pq.read_schema(file) if os.path.isfile(file) else ():
+        if pa.types.is_timestamp(each.type) and dict(frame.dtypes).get(each.name) == "bigint":
+            frame = frame.withColumn(each.name, F.expr(f"timestamp_micros({quoted(each.name)} div 1000)"))
+    return frame
 
 
 def _refuse_inside_delta(spark: SparkSession, paths: list[str], depth: int = 0) -> None:

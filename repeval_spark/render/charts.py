@@ -142,6 +142,7 @@ def _maps(run: Run) -> Iterator[Drawn]:
 def _learnability(found: Lookup) -> Iterator[Drawn]:
     axes = _axes("rows seen", "share predicted right", log_x=True)
     if _lines(axes, found, "cluster_learnability", "size"):
+        axes.set_ylim(0, 1.02)
         yield "Cluster learnability", "The sooner the curve rises above random, the clearer the clusters.", axes
 
 
