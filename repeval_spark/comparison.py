@@ -113,7 +113,7 @@ def _twin_results(
     side: pairing.Paired, done: Audit, request: Request, until: datetime | None, keeper: Keeper
 ) -> list[Result]:
     """Undefined where there are too few rows, as when a new column is filled only for the latest window."""
-    twins, settings = [each for each in request.metrics if each.group == "twin"], request.settings
+    twins, settings = request.twin_metrics, request.settings
     if not twins:
         return []
     try:

@@ -68,7 +68,7 @@ def _passes(request: Request, comparing: bool) -> list[tuple[str, str, str]]:
             "twin",
             f"vectors of {twin}",
             "clusters each, and joins neighbours",
-            request.has_twin,
+            bool(request.twin_metrics),
         ),
         ("probes", f"up to {settings.probe_rows:,} sampled rows", "fits the probes as Spark tasks", "curves" in needs),
         ("baseline", "nothing", "scores random vectors on the driver", settings.baseline and request.sampled),

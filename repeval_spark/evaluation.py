@@ -60,7 +60,7 @@ def run_audit(request: Request, ready: Rows | None) -> Report:
         table, census = prepare(reach, window, settings, keeper, request.keyed)
         done = audit(table, census, request)
         results = list(done.results)
-        if twins := [each for each in metrics if each.group == "twin"]:
+        if twins := request.twin_metrics:
             if until:
                 results += twin.over_windows(reach, until, done.table, done.k, twins, settings, keeper)
             else:

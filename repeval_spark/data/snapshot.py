@@ -54,8 +54,8 @@ def open_snapshot(spark: SparkSession, source: Any, version: int | None = None) 
 
 def _open_location(spark: SparkSession, source: str, version: int | None) -> Snapshot:
     location = Location.of(source)
-    for commit in location.commits(spark, 1):
-        latest = commit["version"]
+    if commits := location.commits(spark, 1):
+        latest, committed = commits[0]["version"], commits[0]["timestamp"].timestamp()
         if version is not None and version > latest:
             raise InputError(f"{source} has no version {version}; its latest is {latest}.")
         pin = latest if version is None else version
@@ -64,7 +64,7 @@ def _open_location(spark: SparkSession, source: str, version: int | None) -> Sna
             _ = frame.schema  # Spark Connect resolves lazily
         except AnalysisException as error:
             raise InputError(f"Cannot read version {pin} of {source}: {first_line(error)}") from None
-        return Snapshot(frame, True, pin, location, commit["timestamp"].timestamp() if version is None else None)
+        return Snapshot(frame, True, pin, location, committed if version is None else None)
     if location.exists(spark):
         frame = _read_parquet(spark, location.text) if location.is_path else spark.table(location.text)
         return Snapshot(frame, location.is_path, None, location)

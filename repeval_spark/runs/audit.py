@@ -48,13 +48,13 @@ class Request:
     k: int | None = None  # in a comparison, the other side's; it replaces a default or suggested k
 
     @property
-    def has_twin(self) -> bool:
-        return any(each.group == "twin" for each in self.metrics)
+    def twin_metrics(self) -> list[Metric]:
+        return [each for each in self.metrics if each.group == "twin"]
 
     @property
     def needs(self) -> frozenset[str]:
         needs = needs_of(self.metrics) | self.extra_needs
-        if self.has_twin and self.rows.has("cluster"):  # its count is the twin's k
+        if self.twin_metrics and self.rows.has("cluster"):  # its count is the twin's k
             needs |= {"partition"}
         return needs | {"partition", "squared_silhouettes"} if len(self.settings.k or ()) > 1 else needs
 
@@ -75,7 +75,7 @@ class Request:
     @property
     def keyed(self) -> bool:
         """Whether every row needs a key of its own, or the ids need counting."""
-        return self.sampled or self.has_twin or bool(self.needs & {"curves", "intake", "learning"})
+        return self.sampled or bool(self.twin_metrics or self.needs & {"curves", "intake", "learning"})
 
 
 @dataclass(frozen=True, eq=False)
