@@ -9,6 +9,7 @@ k: 4
 window: 7 days
 season: 7 days
 checks:
+  - {metric: data_age_days, max: 8}
   - {metric: null_vectors, max: 0}
   - {metric: twin_held, min: 1}
   - {metric: silhouette, max_drop: 0.05, beats_baseline: true}

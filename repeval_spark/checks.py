@@ -6,25 +6,26 @@ from statistics import median
 
 import numpy as np
 
+from repeval_spark.metrics import METRICS
 from repeval_spark.results import Result, count, undefined
 from repeval_spark.rules import Rule
 
 PRECEDING_RUNS = 5
 UNSAVED = "not judged yet: max_drop needs the saved runs, so save the report first"
 
-# The values of earlier runs, latest first, by variant and place.
-Earlier = Mapping[tuple[str, tuple[str, str, str, str | None]], Sequence[float]]
+# The value and k of earlier runs, latest first, by variant and place.
+Earlier = Mapping[tuple[str, tuple[str, str, str, str | None]], Sequence[tuple[float, float | None]]]
 
 
-def judge(rules: Sequence[Rule], results: Sequence[Result], earlier: Earlier | None) -> list[Result]:
-    """`earlier` is None while the run has no results table to look back in."""
+def judge(rules: Sequence[Rule], results: Sequence[Result], earlier: Earlier | None, slack: float = 0) -> list[Result]:
+    """`earlier` is None while the run has no results table to look back in. Within `slack` of k counts as the same."""
     outcomes = {}
     for rule in rules:
         rows = _chosen(rule, results)
         for test, limit in rule.tests.items():
             words = [rule.metric, *(f"{name}={value}" for name, value in rule.selectors.items())]
             key = " ".join([*words, *_test_words(test, limit)])
-            outcome = _outcome(rows, list(_findings(test, limit, rows, results, earlier)))
+            outcome = _outcome(rows, list(_findings(test, limit, rows, results, earlier, slack)))
             variant = rows[0].variant if rows else "observed"
             outcomes[key] = replace(outcome, metric=rule.metric, variant=variant, scope="check", key=key)
     return list(outcomes.values())
@@ -69,7 +70,7 @@ def _outcome(rows: Sequence[Result], findings: list[tuple[bool | None, str]]) ->
 
 
 def _findings(
-    test: str, limit: object, rows: Sequence[Result], results: Sequence[Result], earlier: Earlier | None
+    test: str, limit: object, rows: Sequence[Result], results: Sequence[Result], earlier: Earlier | None, slack: float
 ) -> Iterator[tuple[bool | None, str]]:
     baselines = {row.place: row for row in results if row.variant == "random"} if test == "beats_baseline" else {}
     for row in rows:
@@ -84,12 +85,25 @@ def _findings(
             yield _within(row, limit, test == "min", f"the {test}imum")
         elif earlier is None:
             yield None, UNSAVED
-        elif isinstance(limit, float) and (values := earlier.get((row.variant, row.place), [])[:PRECEDING_RUNS]):
-            usual = median(values)
-            basis = f"the limit set by the median {usual:.6g} of {len(values)} earlier runs,"
-            yield _within(row, usual - limit if higher else usual + limit, higher, basis)
-        else:
-            yield None, "skipped: the series has no earlier run"
+        elif isinstance(limit, float):
+            k = next(
+                (each.value for each in results if (each.metric, each.variant) == ("default_k", row.variant)), None
+            )
+            k = k if METRICS[row.metric].rests_on_clusters else None
+            yield _held(row, limit, earlier.get((row.variant, row.place), []), k, slack)
+
+
+def _held(
+    row: Result, drop: float, earlier: Sequence[tuple[float, float | None]], k: float | None, slack: float
+) -> tuple[bool | None, str]:
+    values = [value for value, other in earlier if not k or not other or abs(other - k) <= slack * k][:PRECEDING_RUNS]
+    if not values:
+        others = f" with k = {k:.0f}, and the last had {earlier[0][1]:.0f}. Set k to keep it fixed" if earlier else ""
+        return None, f"skipped: the series has no earlier run{others}"
+    usual, higher = median(values), row.better == "higher"
+    same = f" with k = {k:.0f}" if k else ""
+    basis = f"the limit set by the median {usual:.6g} of {len(values)} earlier runs{same},"
+    return _within(row, usual - drop if higher else usual + drop, higher, basis)
 
 
 def _within(row: Result, limit: float, at_least: bool, name: str) -> tuple[bool, str]:

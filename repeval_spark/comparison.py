@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from repeval_spark import progress
+from repeval_spark.data.failures import explained
 from repeval_spark.data.keeper import Keeper, keeping
 from repeval_spark.data.rows import Rows
 from repeval_spark.data.snapshot import session_for
@@ -17,9 +18,9 @@ from repeval_spark.results import Result, undefined
 from repeval_spark.runs import pairing, probing, similarity, twin, views
 from repeval_spark.runs.audit import Audit, Request, audit, given_clustering
 from repeval_spark.runs.differences import differences, probe_errors, resampling_errors
-from repeval_spark.runs.preparation import find_until, showing_range, window_pairs
+from repeval_spark.runs.preparation import place_in_time, showing_range, window_pairs
 from repeval_spark.runs.record import Run, Source
-from repeval_spark.runs.selection import check_rules, select_metrics
+from repeval_spark.runs.selection import check_rules, require_time, select_metrics
 from repeval_spark.runs.verdict import verdict_rows
 from repeval_spark.settings import Settings
 
@@ -34,6 +35,7 @@ class Comparison:
     settings: Settings  # as given; the request's may do less
 
 
+@explained()
 def compare(old: Dataset | Any, new: Dataset | Any, **settings: Any) -> Report:
     """Score two embeddings of the same rows, and give a verdict. Takes the settings of `evaluate`."""
     return run_comparison(plan_comparison(as_dataset(old), as_dataset(new), Settings.of(settings)))
@@ -45,6 +47,8 @@ def plan_comparison(old: Dataset, new: Dataset, settings: Settings) -> Compariso
     if settings.twin is not None:
         raise InputError("A ready twin sample belongs to one embedding. Use window, or audit each side on its own.")
     sides = pairing.read_sides(session_for(old, new), old, new, settings)
+    for rows in sides:
+        require_time(rows, settings)
     schemas = pairing.schema_of(sides)
     deciding = (settings.decide_by,) if settings.decide_by else _DECIDING if schemas[0].has("label") else ()
     metrics = [select_metrics(rows, settings, deciding) for rows in schemas][-1]
@@ -64,14 +68,14 @@ def run_comparison(planned: Comparison) -> Report:
     audits: dict[str, Audit] = {}
     requests, results = [], list[Result]()
     with keeping(settings.scratch) as keeper, showing_range(sides[0], settings):
-        until = find_until(settings, *sides)
+        until, timelines = place_in_time(settings, *sides)
         window = window_pairs(settings, until)[0][1] if until else None
-        paired = pairing.pair(sides, planned.datasets[1], until, window, settings, keeper)
-        for variant, side in zip(("old", "new"), paired, strict=True):
+        paired = pairing.pair(sides, planned.datasets[1], until, window, timelines, settings, keeper)
+        for variant, side, timeline in zip(("old", "new"), paired, (timelines[0], timelines[-1]), strict=True):
             progress.step(f"Auditing the {variant} embedding")
             own = replace(settings, baseline=settings.baseline and variant == "new")
             k = audits["old"].k if audits else _given_k(paired[1])
-            requests.append(replace(planned.request, rows=side.rows, settings=own, k=k))
+            requests.append(replace(planned.request, rows=side.rows, settings=own, k=k, timeline=timeline))
             try:
                 done = audits[variant] = audit(side.table, side.census, requests[-1])
             except TooFewRows as error:
@@ -101,7 +105,10 @@ def run_comparison(planned: Comparison) -> Report:
 
     later = views.assignments_of(audits["new"], paired[1].rows), views.maps_of(audits)
     read = [each.survey.health for each in audits.values()], paired[1].census.superseded
-    return Report(Run(sides[0].spark, planned.settings, sources, window, figures, *read, *later))
+    inside = [each.census.rows + each.census.superseded for each in paired]
+    times = [(each, each.outside(rows)) for each, rows in zip(timelines, inside, strict=False) if each]
+    told = times, audits["new"].labels.remarks(paired[1].rows.dataset.label)
+    return Report(Run(sides[0].spark, planned.settings, sources, window, figures, *read, *later, *told))
 
 
 def _given_k(side: pairing.Paired) -> int | None:
@@ -119,6 +126,6 @@ def _twin_results(
     try:
         if until:
             return twin.over_windows(side.reach, until, None, done.k, twins, settings, keeper)
-        return twin.without_windows(done.table, None, side.rows.dataset.embedding, done.k, twins, settings, keeper)
+        return twin.without_windows(done.table, None, side.rows.dataset.embedding_name, done.k, twins, settings, keeper)
     except TooFewRows as error:
         return [named(each.name, undefined(str(error))) for each in twins]

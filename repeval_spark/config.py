@@ -5,7 +5,7 @@ from dataclasses import Field, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from repeval_spark import parsing, yaml_text
+from repeval_spark import dataset, parsing, yaml_text
 from repeval_spark.dataset import Dataset
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.parsing import option
@@ -29,7 +29,8 @@ class NewSide:
     """How the new side of a comparison differs from the old."""
 
     new_source: str | None = option(None, parsing.text, "The table with the new embedding (default: the same)")
-    new_embedding: str | None = option(None, parsing.text, "The new embedding's column")
+    new_embedding: Any = option(None, dataset.embedding, "The new embedding's column, expression or columns")
+    new_vector_format: str | None = option(None, dataset.VECTOR_FORMAT, "Its vector_format; numbers undoes bits")
     new_version: int | None = option(None, parsing.whole(0), "The new embedding's Delta version (default: the latest)")
     new_where: str | None = option(None, parsing.text, "A SQL filter for the new side, in place of where")
     new_cluster: str | None = option(None, parsing.text, "The new side's cluster column, in place of cluster")
@@ -42,7 +43,9 @@ class NewSide:
         if not changes.keys() - {"cluster"} and old.version is None:
             raise InputError("Say what the new side is: a second table, --new-embedding, --new-version or --new-where.")
         # A version names a state of one table. Two of its columns share it; another table, or state, does not.
-        columns_only = changes.keys() <= {"embedding", "where", "cluster"} and bool(changes.keys() - {"cluster"})
+        columns_only = changes.keys() <= {"embedding", "vector_format", "where", "cluster"} and bool(
+            changes.keys() - {"cluster"}
+        )
         return replace(old, **{"version": old.version if columns_only else None, **changes})
 
 
@@ -62,6 +65,7 @@ def sections(comparing: bool) -> dict[str, tuple[Field[Any], ...]]:
 def load_job(path: str | None, flags: Mapping[str, Any], comparing: bool) -> Job:
     """Flags override the file."""
     values = _read(path) if path else {}
+    recorded = values.pop("new", None) if comparing else None  # as the results table holds a comparison's settings
     names = [each.name for section in sections(comparing).values() for each in section]
     for key in values.keys() - set(names):
         raise unknown(f"setting in {path} called", key, names)
@@ -71,7 +75,8 @@ def load_job(path: str | None, flags: Mapping[str, Any], comparing: bool) -> Job
         return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
 
     old = built(Dataset)
-    return Job((old, built(NewSide).applied_to(old)) if comparing else (old,), built(Settings), built(Outputs))
+    new = [Dataset(**recorded) if isinstance(recorded, dict) else built(NewSide).applied_to(old)] if comparing else []
+    return Job((old, *new), built(Settings), built(Outputs))
 
 
 def _read(path: str) -> dict[str, Any]:

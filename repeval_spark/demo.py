@@ -13,11 +13,11 @@ _COLUMNS = ["id", "digit", "embedding"]
 
 def write_digits(spark: SparkSession, folder: Path) -> str:
     """The path of the digits table, which is written unless an earlier demo left it there."""
-    location = Location.at(str(folder / "digits"))
+    location = Location.at(spark, str(folder / "digits"))
     if location.version(spark) is not None and location.read_delta(spark).columns == _COLUMNS:
         return str(folder / "digits")
     if location.exists(spark):
-        raise InputError(f"{location.text} already holds something else. Give the demo another folder.")
+        raise InputError(f"{location} already holds something else. Give the demo another folder.")
     pixels, digits = load_digits(return_X_y=True)
     rows = list(zip(range(len(digits)), digits.tolist(), pixels.tolist(), strict=True))
     frame = spark.createDataFrame(rows, "id long, digit int, embedding array<float>")

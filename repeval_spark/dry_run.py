@@ -32,7 +32,7 @@ def _source(rows: Rows) -> tuple[str, str]:
         if version is not None
         else "as it is now"
         if rows.pinned
-        else "cached or copied for the run"
+        else "not pinned, so cached, copied or checked for change"
     )
     columns = ", ".join(f"{each.name} {each.dataType.simpleString()}" for each in rows.origin.schema)
     return rows.dataset.source_name, f"{state}; {columns}" + (

@@ -1,11 +1,21 @@
 """The errors that users are meant to see."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# A password may hold slashes and at signs; digits and a slash after the colon are a port.
+_PASSWORD = re.compile(r"(?<=://)[^\s/:]*:(?!\d+/)\S*?@(?![^\s/]*@)")
+# Before Azure's at sign stands a container. Before any other, a user or a token.
+_USER = re.compile(r"\b(?!(?:abfs|wasb)s?:)([a-z][\w+.-]*://)[^\s/]+@", re.IGNORECASE)
+_QUERY = re.compile(r"(\w:/[^?\n]*?)(?:\?|%3F)[\w.-]+=[^\s'`]*")
 
 
 class InputError(ValueError):
     """Bad data or bad settings. The message names the cause and the fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_credentials(message))
 
 
 class TooFewRows(InputError):
@@ -14,6 +24,11 @@ class TooFewRows(InputError):
 
 class CheckFailed(RuntimeError):
     """At least one check of a report did not pass."""
+
+
+def without_credentials(text: str) -> str:
+    """`text` with the user, password and query taken out of every URI in it."""
+    return _QUERY.sub(r"\1", _USER.sub(r"\1", _PASSWORD.sub("", text)))
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
@@ -27,5 +42,5 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
 
 def first_line(error: BaseException) -> str:
     """The message of an error from Spark or a library, without its plan or stack trace."""
-    lines = str(getattr(error, "java_exception", error)).strip().splitlines()
+    lines = without_credentials(str(getattr(error, "java_exception", error))).strip().splitlines()
     return lines[0].split("SQLSTATE")[0].strip()[:500] if lines else type(error).__name__

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from repeval_spark import yaml_text
@@ -120,7 +121,8 @@ def _class_named(path: str) -> type:
             "sklearn.cluster.HDBSCAN. In Python, pass any estimator itself."
         )
     try:
-        found = vars(import_module(module))
+        # `describe` leaves out a path's private parts, and what remains may name no module. Its package has the class.
+        found = vars(import_module(module if find_spec(module) or module.count(".") < 2 else module.rpartition(".")[0]))
     except ImportError:
         raise InputError(f"There is no module {module!r}. Check the estimator's class.") from None
     classes = {key: value for key, value in found.items() if isinstance(value, type) and hasattr(value, "fit")}
@@ -131,6 +133,8 @@ def _class_named(path: str) -> type:
 
 def _typed(value: Any) -> Any:
     """Settings files hold only text; estimators want numbers and booleans."""
+    if isinstance(value, Mapping) and "class" in value:  # as in a pipeline's steps
+        return parse(value)
     if isinstance(value, Mapping):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list):

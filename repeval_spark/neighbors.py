@@ -10,6 +10,7 @@ from repeval_spark import limits, parsing
 from repeval_spark.data import times
 from repeval_spark.data.census import take_census, with_keys
 from repeval_spark.data.columns import with_plain_text
+from repeval_spark.data.failures import explained
 from repeval_spark.data.rows import Rows, read_rows
 from repeval_spark.data.snapshot import session_for
 from repeval_spark.data.table import SparkTable, open_table
@@ -23,6 +24,7 @@ from repeval_spark.passes.survey import survey
 from repeval_spark.settings import Settings
 
 
+@explained()
 def nearest_neighbors(
     queries: Dataset | Any,
     references: Dataset | Any,
@@ -64,10 +66,10 @@ def _side(rows: Rows, role: str, settings: Settings) -> Side:
         raise InputError(f"The {role} have no rows. Check the table, and any where filter.")
     table = open_table(with_keys(rows, census), census, settings.cosine, settings.seed)
     first = survey(
-        table, rows.dataset.embedding, settings.max_invalid, join_plan.sample_rows(table.rows, table.dimension)
+        table, rows.dataset.embedding_name, settings.max_invalid, join_plan.sample_rows(table.rows, table.dimension)
     )
     if not first.health.usable:
-        raise InputError(f"None of the {role} has a usable vector. Check {rows.dataset.embedding!r}.")
+        raise InputError(f"None of the {role} has a usable vector. Check {rows.dataset.embedding_name!r}.")
     # The result outlives this call, so no copy can be kept for it, and nothing is gained by watching for change.
     table = replace(first.table, fingerprints=None) if isinstance(first.table, SparkTable) else first.table
     return Side(table, first.health.usable, first.sample)

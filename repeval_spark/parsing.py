@@ -77,6 +77,13 @@ def flag(value: Any) -> bool:
     return word in ("true", "yes", "on", "1")
 
 
+def marker(value: Any) -> str | bool:
+    """The value that stands for "none" in a column, as text; or False if no value does."""
+    if value is True:
+        raise ValueError("the value that means none, such as -1, or false")
+    return False if str(value).lower() == "false" else str(value)
+
+
 def one_of(*choices: str) -> Parser:
     def parse(value: Any) -> str:
         if str(value).strip().lower() not in choices:

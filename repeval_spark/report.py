@@ -10,6 +10,7 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from repeval_spark import checks, parsing, progress, store
+from repeval_spark.data.failures import explained
 from repeval_spark.data.locations import Location
 from repeval_spark.errors import CheckFailed, InputError, unknown
 from repeval_spark.metrics import METRICS
@@ -84,34 +85,38 @@ class Report:
         settings = replace(self.run.settings, epsilon=parsing.parse_as("epsilon", epsilon, EPSILONS))
         return Report(replace(self.run, settings=settings))
 
+    @explained()
     def assignments(self) -> DataFrame:
         """Each usable row's id, time, cluster and silhouette_squared, from the snapshot that was audited."""
         if self.run.assignments is None:
             raise InputError("This run measured no clusters. Add a cluster metric, such as silhouette_squared.")
         return self.run.assignments()
 
+    @explained()
     def save(self, table: store.Target) -> bool:
         """Append the results to a Delta table, by name or path, in one commit. False if the run was already there.
 
         `max_drop` checks are judged here, against the runs that the table holds.
         """
-        location, exists = store.check_target(self.run.spark, table)
-        store.refuse_inside(table, self.run.sources)
+        location, exists = store.check_target(self.run.spark, table, self.run.sources)
         watched = [rule.metric for rule in self.run.settings.checks if "max_drop" in rule.tests]
-        earlier = store.earlier_values(self.run, location, watched, checks.PRECEDING_RUNS) if watched and exists else {}
-        self.checks = checks.judge(self.run.settings.checks, self._figures, earlier)
+        earlier = store.earlier_runs(self.run, location, watched) if watched and exists else {}
+        # A cluster column's count is an outcome, and drifts as the table grows.
+        slack = 0.1 if self.run.sources[-1].dataset.cluster else 0.0
+        self.checks = checks.judge(self.run.settings.checks, self._figures, earlier, slack)
         wrote = store.save(self.run, self.results, location)
         self._saved_in = location
-        return _told(wrote, f"{len(self.results):,} results", table)
+        return _told(wrote, f"{len(self.results):,} results", location)
 
+    @explained()
     def save_assignments(self, table: store.Target) -> bool:
         """Append `assignments()`, with the run's name, id and time, to a Delta table. False if they were there."""
         frame = store.labelled_assignments(self.run, self.assignments())
-        location, exists = store.check_target(self.run.spark, table, frame.columns)
-        store.refuse_inside(table, self.run.sources)
+        location, exists = store.check_target(self.run.spark, table, self.run.sources, frame.columns)
         if exists:
             store.require_same_types(frame, location)
-        return _told(store.append(frame, location, store.identity(self.run, self._figures)), "the assignments", table)
+        wrote = store.append(frame, location, self.run, store.identity(self.run, self._figures))
+        return _told(wrote, "the assignments", location)
 
     def raise_for_checks(self) -> None:
         """Raise `CheckFailed` if a check failed."""
@@ -122,6 +127,7 @@ class Report:
                 "A max_drop check looks back at saved runs. Call report.save(table) before raise_for_checks()."
             )
 
+    @explained()
     def to_html(self, path: str | PathLike[str] | None = None) -> str:
         """One self-contained page, written to `path` if there is one. After `save`, it shows the trend too."""
         from repeval_spark.render import html  # matplotlib takes a second to import
@@ -142,7 +148,7 @@ class Report:
         return self.to_html()
 
 
-def _told(wrote: bool, what: str, table: store.Target) -> bool:
+def _told(wrote: bool, what: str, table: Location) -> bool:
     if wrote:
         progress.log.info("Saved %s to %s", what, table)
     else:

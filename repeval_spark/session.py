@@ -100,7 +100,7 @@ def _local_settings() -> dict[str, str]:
         "spark.connect.grpc.binding.address": LOOPBACK,
         "spark.driver.memory": f"{max(2, min(gigabytes // 3, 2 * cores))}g",
         "spark.sql.codegen.cache.maxEntries": "1000",
-        "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes times that Spark otherwise refuses
+        "spark.sql.legacy.parquet.nanosAsLong": "true",  # or Spark refuses a file for a column of pandas' times
         "spark.submit.pyFiles": "",  # or workers index Delta's jars as Python archives; on Spark 3.5, in every task
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

@@ -57,10 +57,8 @@ def _probes(value: Any) -> tuple[Any, ...]:
     return several(_probe, split=not any(isinstance(item, str) and "{" in item for item in listed))(value)
 
 
-def _noise(value: Any) -> str | bool:
-    if value is True:
-        raise ValueError("the cluster value that means unassigned, such as -1, or false")
-    return False if str(value).lower() == "false" else str(value)
+def _twin(value: Any) -> Any:
+    return Dataset(**value) if isinstance(value, Mapping) else value
 
 
 def _epsilon(value: Any) -> float | str:
@@ -80,7 +78,9 @@ class Settings:
     clusterer: Any = option(None, _clusterer, "kmeans, sklearn, or an estimator as {class: ..., params: {...}}")
     fit_rows: int | None = option(None, whole(2), "The rows that the clusterer is fitted on")
     seed: int = option(0, whole(-(2**53)), "Decides every sample, split and order")
-    noise: str | bool | None = option(None, _noise, "The cluster value that means unassigned; false: there is none")
+    noise: str | bool | None = option(
+        None, parsing.marker, "The cluster value that means unassigned; false: there is none"
+    )
     max_invalid: float = option(0.01, number(0, 1), "The largest share of corrupt vectors before the run refuses")
     baseline: bool = option(True, parsing.flag, "Score random vectors beside the real ones")
     chunk_rows: int = option(10_000, whole(2), "The chunk size of cluster learnability")
@@ -90,7 +90,7 @@ class Settings:
     season: timedelta | None = option(None, parsing.duration, "The data's longest cycle; no window may be shorter")
     until: datetime | None = option(None, parsing.instant, "Where the latest window ends")
     backtest: int = option(1, whole(1, 1_000), "How many of the latest pairs of windows to score")
-    twin: Any = option(None, lambda value: value, "A ready twin sample, in place of a window")
+    twin: Any = option(None, _twin, "A ready twin sample, in place of a window")
     twin_rows: int = option(200_000, whole(20), "How many twin rows are joined to the training rows")
     recall: float = option(0.95, number(0, 1, open_low=True), "The neighbour join's recall; 1 is exact")
     probe: tuple[Any, ...] | None = option(None, _probes, "linear, mlp, or a scikit-learn estimator (default: both)")
@@ -169,9 +169,10 @@ def series_of(name: object, record: Mapping[str, Any]) -> str:
     Only settings that differ from their default count, so that a release with a new setting starts no new series.
     """
     defaults = _plain(Settings()) | _plain(Dataset("any"))
-    # Which rows are read may change from run to run, as with dated folders. The name says which audit it is.
-    aside = {"source", "join", "where", "version", "join_version", "until"}
+    aside = {"source", "join", "version", "join_version", "until"}
     aside |= {"name", "run_id", "as_of", "checks", "scratch", "metrics", "backtest"}
+    # Under a name, which rows are read may change from run to run, as with dated folders and filters.
+    aside |= {"where"} if record["name"] else set()
 
     def kept(values: Mapping[str, Any]) -> dict[str, Any]:
         changed = {key: value for key, value in values.items() if key not in aside and value != defaults.get(key)}
@@ -187,8 +188,8 @@ def digest(value: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Settings | Dataset):
         values = {each.name: getattr(value, each.name) for each in fields(value)}
-        frames = {key: source_name(values[key]) for key in ("source", "join") if values.get(key) is not None}
-        return _plain(values | frames)
+        places = [key for key in ("source", "join", "scratch") if values.get(key) is not None]
+        return _plain(values | {key: source_name(values[key]) for key in places})
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -5,6 +5,7 @@ import itertools
 import pytest
 from threadpoolctl import threadpool_limits
 
+from repeval_spark.cli import main
 from tests import sessions
 from tests.tables import arrow, write_delta
 
@@ -51,6 +52,20 @@ def _one_thread():
 def unpinned(connect, tmp_path):
     """The settings that a DataFrame or view needs in this session."""
     return {"scratch": str(tmp_path / "scratch")} if connect else {}
+
+
+@pytest.fixture
+def run(capsys):
+    """The command, in this process: its exit code, standard output and standard error."""
+
+    def run(*argv):
+        try:
+            code = main([str(each) for each in argv])
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

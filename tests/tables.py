@@ -8,6 +8,7 @@ import pytest
 from deltalake import write_deltalake
 
 MONDAY = date(2025, 1, 6)
+LARGE = 45_000  # well past both the rows that the driver works on alone and the default sample
 
 
 def arrow(**columns):
@@ -51,12 +52,10 @@ def week(k, rows_each, seed, event=None, dimension=16):
     return vectors.astype(np.float32), classes
 
 
-def weeks(k, rows_each, events):
-    """Columns for one week after another, from MONDAY."""
+def weeks(k, rows_each, events, start=MONDAY):
+    """Columns for one week after another."""
     parts = [week(k, rows_each, seed, event) for seed, event in enumerate(events)]
-    days = [
-        MONDAY + timedelta(7 * number + row % 7) for number, part in enumerate(parts) for row in range(len(part[1]))
-    ]
+    days = [start + timedelta(7 * number + row % 7) for number, part in enumerate(parts) for row in range(len(part[1]))]
     vectors, classes = (np.concatenate(each) for each in zip(*parts, strict=True))
     return {"id": np.arange(len(days)), "embedding": vectors, "planted": classes, "day": days}
 
@@ -66,7 +65,7 @@ def rotated(vectors, seed=0):
 
 
 def figures(report, skip=()):
-    rows = (row for row in report.results if row.metric not in skip)
+    rows = (row for row in report.results if row.metric not in (*skip, "data_age_days"))  # which moves with the clock
     return {" ".join(map(str, (row.variant, *row.place))): row.value for row in rows}
 
 

@@ -11,7 +11,7 @@ def row(metric, value, **labels):
 
 
 def outcome(check, *results, earlier=()):
-    history = {(results[0].variant, results[0].place): list(earlier)}
+    history = {(results[0].variant, results[0].place): [(value, None) for value in earlier]}
     return judge(rules.parse(check), results, history)[0]
 
 

@@ -8,21 +8,8 @@ import pytest
 from deltalake import DeltaTable
 
 from repeval_spark import session
-from repeval_spark.cli import main
 from repeval_spark.data.table import SparkTable
 from tests.tables import blobs
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*argv):
-        try:
-            code = main([str(each) for each in argv])
-        except SystemExit as stop:
-            code = stop.code
-        return code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.fixture(scope="module")
 def _shop(spark, delta):
     """The table that the docs speak of."""
-    made = weeks(4, 25, [None] * 6)
+    made = weeks(4, 25, [None] * 6, date.today() - timedelta(weeks=6))
     noise = np.random.default_rng(0).normal(size=made["embedding"].shape)
     table = delta(
         sku=made["id"],
@@ -37,7 +38,21 @@ def _shop(spark, delta):
         f"CREATE TABLE shop.products USING delta LOCATION '{table}'",
     ):
         spark.sql(statement)
-    main(["audit", "shop.products", "--embedding", "vector", "--metrics", "rows", "--output", "ml.audits", "--quiet"])
+    main(
+        [
+            "audit",
+            "shop.products",
+            "--embedding",
+            "vector",
+            "--metrics",
+            "rows",
+            "--output",
+            "ml.audits",
+            "--run-id",
+            "2025-W07",
+            "--quiet",
+        ]
+    )
     yield
     spark.sql("DROP SCHEMA ml CASCADE")
 
@@ -74,6 +89,16 @@ def test_the_examples_run(spark, page):
         METRICS.update(before)
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.usefixtures("_shop")
+def test_the_gate_for_cluster_deploy_mode_fails_a_failed_or_missing_run(spark, run):
+    gate = re.search(r"```sql\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)[1]
+    flags = "--embedding", "vector", "--metrics", "rows", "--checks", "{metric: rows, max: 1}", "--output", "ml.audits"
+    assert run("audit", "shop.products", *flags, "--run-id", "failed")[0] == 3
+    for run_id in ("failed", "never ran"):
+        with pytest.raises(Exception, match="The audit is missing or failed a check"):
+            spark.sql(gate.replace("2025-W07", run_id)).collect()
 
 
 @pytest.mark.usefixtures("_shop")

@@ -65,7 +65,7 @@ def test_every_query_gets_its_full_list_from_sparse_cells(delta, small_budgets):
 
 @pytest.mark.parametrize(
     ("asking", "stored"),
-    [(50, 1_000_000), (4_100, 60_000)],
+    [(50, 200_000), (4_100, 30_000)],
     ids=["streamed", "in shards"],
 )
 def test_identical_references_tie_the_same_way_in_any_layout(frame, small_budgets, asking, stored):

@@ -85,6 +85,31 @@ def test_a_name_that_would_be_forgotten_is_refused(folder, tmp_path):
     assert (code, out, err.count("\n"), "--output ./audits" in err) == (2, "", 1, True)
 
 
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
+def test_a_signal_stops_the_run_in_one_line_and_removes_the_copy(folder, tmp_path, number):
+    large = folder / "large"
+    command = [
+        REPEVAL,
+        "audit",
+        large,
+        "--join",
+        large,
+        "--label",
+        "label",
+        "--scratch",
+        tmp_path / "copies",
+        "--quiet",
+    ]
+    with started(command, tmp_path) as process:
+        while not list(tmp_path.glob("copies/*/*")):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.02)
+        os.killpg(process.pid, number) if number == signal.SIGINT else process.terminate()
+        out, err = process.communicate(timeout=60)
+    assert (process.returncode, out, err) == (128 + number, "", f"repeval: Stopped by {number.name}.\n")
+    assert list(tmp_path.glob("copies/*")) == []
+
+
 def test_no_java():
     code, _, err = finished([REPEVAL, "audit", "t", "--quiet"], JAVA_HOME="/nowhere")
     assert (code, err.count("\n"), "Install Java 17" in err) == (2, 1, True)
@@ -206,3 +231,20 @@ def test_killing_an_executor_changes_no_figure(folder, tmp_path):
         for row in rows
     }
     assert_same_figures(saved, figures(rs.evaluate(rs.Dataset(str(folder / "large"), label="label"))))
+
+
+@pytest.mark.slow
+def test_the_documented_spark_submit_finds_a_table_in_a_hive_metastore(folder, tmp_path):
+    submit = [Path(REPEVAL).parent / "spark-submit", "--properties-file", ROOT / "conf/spark-submit.properties"]
+    submit += ["--master", "local[1]", "--conf", "spark.ui.enabled=false", "--conf", "spark.driver.host=127.0.0.1"]
+    submit += ["--conf", "spark.databricks.delta.snapshotPartitions=1"]
+    submit += ["--packages", "io.delta:delta-spark_2.12:3.3.3"] * pyspark.__version__.startswith("3")
+    (tmp_path / "register.py").write_text(
+        "from pyspark.sql import SparkSession\n"
+        f"SparkSession.builder.getOrCreate().sql(\"CREATE TABLE kept USING delta LOCATION '{folder / 'weeks'}'\")"
+    )
+    local = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, "PYSPARK_DRIVER_PYTHON": sys.executable}
+    assert finished([*submit, "register.py"], tmp_path, **local)[0] == 0
+    code, out, _ = finished([*submit, ROOT / "jobs/audit.py", "kept", "--metrics", "rows"], tmp_path, **local)
+    assert (code, "Scored all 600 rows" in out) == (0, True)
+    assert "spark.sql.catalogImplementation=hive" in (ROOT / "docs/cluster.md").read_text().split("```")[1]

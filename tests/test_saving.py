@@ -1,13 +1,18 @@
 """The results table. test_processes.py has the writers that race or die."""
 
+import json
 import shutil
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
 
 import repeval_spark as rs
 from repeval_spark import store
@@ -102,7 +107,9 @@ def test_max_drop_looks_at_the_runs_before_it_by_date(delta, tmp_path):
 
     def run(day, where):
         checks = [{"metric": "silhouette", "max_drop": 0.1}]
-        return rs.evaluate(rs.Dataset(table, cluster="c", where=where), as_of=f"2025-01-0{day}", checks=checks, **QUICK)
+        return rs.evaluate(
+            rs.Dataset(table, cluster="c", where=where), name="daily", as_of=f"2025-01-0{day}", checks=checks, **QUICK
+        )
 
     later, earlier, dropped = run(5, "good"), run(1, "good"), run(2, "not good")
     with pytest.raises(rs.InputError, match="save"):
@@ -149,3 +156,87 @@ def test_assignments_with_awkward_ids(frame, tmp_path):
     assert {"order_id": "a", "line": 59} in stored(tmp_path / "out")["id"].to_pylist()
     with pytest.raises(rs.InputError, match="holds id as struct"):
         rs.evaluate(rs.Dataset(rows, id="line", cluster="c"), **QUICK).save_assignments(tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", [None, "by country"])
+def test_two_filters_under_one_run_id(source, tmp_path, run, name):
+    checks = [{"metric": "silhouette", "max_drop": 0}]
+    for where in ("c < 2", "c > 1", "c > 1"):
+        report = rs.evaluate(
+            rs.Dataset(source, cluster="c", where=where), name=name, run_id="r", checks=checks, **QUICK
+        )
+        report.save(tmp_path / "out")
+    rows = rs.history(tmp_path / "out").where("metric = 'silhouette' and scope = 'overall'").collect()
+    assert (len(rows), len({row.series for row in rows})) == (2, 1 if name else 2)
+    assert all(where in run("history", tmp_path / "out")[1] for where in ("c < 2", "c > 1"))
+
+
+def test_max_drop_holds_cluster_figures_only_against_the_same_k(frame, tmp_path):
+    checks = [{"metric": name, "max_drop": 0.01} for name in ("silhouette", "rankme")]
+    told = []
+    for classes in (4, 6, 4):
+        data = rs.Dataset(frame(embedding=VECTORS, y=np.arange(60) % classes), label="y")
+        report = rs.evaluate(data, name="n", checks=checks, clusterer="sklearn", **QUICK)
+        report.save(tmp_path / "out")
+        told.append([row.text for row in report.checks])
+    assert told[1][0].startswith("skipped: the series has no earlier run with k = 6, and the last had 4")
+    assert told[1][1].startswith("passed")
+    assert told[2][0].startswith("passed")
+    assert "1 earlier runs with k = 4" in told[2][0]
+
+
+@pytest.mark.parametrize("save", ["save", "save_assignments"])
+def test_a_run_whose_rows_were_deleted_is_saved_again(source, tmp_path, save):
+    out, other = tmp_path / "out", rs.evaluate(rs.Dataset(source, cluster="c", where="id > 9"), run_id="r", **QUICK)
+    getattr(other, save)(out)
+    kept, write = len(stored(out)), getattr(report := audit(source, run_id="r"), save)
+    assert write(out)
+    full = len(stored(out))
+    DeltaTable(str(out)).delete(f"run_at = '{report.run.run_at.isoformat()}'")
+    assert (len(stored(out)), write(out), write(out), len(stored(out))) == (kept, True, False, full)
+
+
+@pytest.mark.quick
+def test_a_sessions_default_features_stay_out_of_the_table(spark, source, tmp_path, classic_only):
+    features = {"columnMapping.mode": "name", "enableTypeWidening": "true", "checkpointPolicy": "v2"}
+    features |= {"enableRowTracking": "true", "enableDeletionVectors": "true", "minReaderVersion": "3"}
+    defaults = {f"spark.databricks.delta.properties.defaults.{key}": value for key, value in features.items()}
+    report = audit(source)
+    try:
+        for key, value in defaults.items():
+            spark.conf.set(key, value)
+        report.save(tmp_path / "out")
+        report.save("featureless")
+    finally:
+        for key in defaults:
+            spark.conf.unset(key)
+    for path in (tmp_path / "out", spark.sql("DESCRIBE DETAIL featureless").first().location):
+        assert (DeltaTable(str(path)).protocol().min_reader_version, len(stored(path))) == (1, len(report.results))
+
+
+@pytest.mark.parametrize(
+    "clusterer", [HDBSCAN(min_cluster_size=7), make_pipeline(PCA(2), KMeans(3))], ids=["HDBSCAN", "pipeline"]
+)
+def test_recorded_settings_replay(source, tmp_path, run, clusterer):
+    first = rs.evaluate(source, clusterer=clusterer, **QUICK).to_pandas()
+    (tmp_path / "again.yaml").write_text(first["settings"][0])
+    again = json.loads(run("audit", "--config", tmp_path / "again.yaml", "--json")[1])
+    assert [(row["series"], row["value"]) for row in again] == list(zip(first["series"], first["value"], strict=True))
+
+
+@pytest.mark.quick
+def test_tables_of_format_1_open_whole_and_take_new_runs(spark, tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parent / "released/format1", tmp_path, dirs_exist_ok=True)
+    write_delta(tmp_path / "products", id=np.arange(60), embedding=VECTORS, label=CLASSES)
+    monkeypatch.chdir(tmp_path)
+    old = stored("results").to_pandas()
+    assert rs.history("./results").count() == len(old) > 300
+    for name, where, run_id in (("weekly", "id < 99", "old0"), (None, None, "old1")):
+        data, checks = rs.Dataset("./products", label="label", where=where), {"metric": "silhouette", "max_drop": 1e-6}
+        report = rs.evaluate(data, name=name, checks=checks)
+        assert report.save("./results")
+        assert report.run.series == old[old.run_id == run_id].series.iloc[0]
+        assert report.checks[0].text.startswith("passed")
+        assert "of 1 earlier runs" in report.checks[0].text
+    assert report.save_assignments("./assignments")
+    assert (len(stored("assignments")), rs.history("./results").where("run_id like 'old%'").count()) == (120, len(old))

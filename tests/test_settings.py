@@ -118,7 +118,8 @@ def test_a_series_follows_the_settings_that_affect_results():
         return series_of("n", json.loads(json.dumps(recorded(Settings(**settings), Dataset(source, where=where)))))
 
     assert series(source="/exports/monday") == series(source="/exports/tuesday")
-    assert series(window="7 days") == series("x > 1", window=timedelta(7), until="2025-01-01", run_id="r", seed=0)
+    assert series(window="7 days") == series(window=timedelta(7), until="2025-01-01", run_id="r", seed=0)
+    assert series("x > 1", name="n") == series(name="n") == series() != series("x > 1")
     assert series(clusterer=KMeans(3)) == series(clusterer="{class: sklearn.cluster.KMeans, params: {n_clusters: 3}}")
     assert len({series(), series(k=3), series(distance="cosine"), series(clusterer=KMeans(3)), series(seed=1)}) == 5
 

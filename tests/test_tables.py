@@ -21,6 +21,7 @@ VECTORS = VECTORS.round()
 IDS = np.arange(120)
 QUICK = {"k": 3, "clusterer": "sklearn", "baseline": False}
 COUNTS = ("rows", "null_vectors", "non_finite_vectors", "wrong_length_vectors", "superseded_rows")
+TIMED = ("undated_rows", "future_rows")
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +150,7 @@ def test_daily_copies_give_the_figures_of_the_latest(delta, expected):
     table = delta(id=np.tile(IDS, 30), embedding=vectors, label=np.tile(CLASSES, 30), day=days)
     report = rs.evaluate(rs.Dataset(table, label="label", time="day"), **QUICK)
     assert (report["rows"].value, report["superseded_rows"].value, report["duplicate_ids"].value) == (3_600, 3_480, 0)
-    assert_same_figures(report, expected, skip=COUNTS)
+    assert_same_figures(report, expected, skip=(*COUNTS, *TIMED))
 
 
 def test_labels_for_some_rows_from_another_table(delta, clean):

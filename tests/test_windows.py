@@ -45,7 +45,7 @@ def test_each_window_is_clustered_once(frame, monkeypatch):
 
 def test_windows_are_the_same_for_every_time_type_and_zone(spark, delta):
     # Hourly rows across the night when Berlin's clocks go forward, ending part-way through a day.
-    moments = [datetime(2025, 3, 27, tzinfo=UTC) + timedelta(hours=hour) for hour in range(24 * 5 + 7)]
+    moments = [datetime(2025, 3, 26, tzinfo=UTC) + timedelta(hours=hour) for hour in range(24 * 5 + 7)]
     naive = [each.replace(tzinfo=None) for each in moments]
     columns = {
         "instant": moments,
@@ -60,7 +60,7 @@ def test_windows_are_the_same_for_every_time_type_and_zone(spark, delta):
     finally:
         spark.conf.set("spark.sql.session.timeZone", "UTC")
     for report in reports:
-        assert (report["rows"].value, report["norm_mean"].value) == (48, 95.5)  # hours 72 to 119
+        assert (report["rows"].value, report["norm_mean"].value) == (31, 111)  # hours 96 to 126
         assert report["rows"].window_start == datetime(2025, 3, 30, tzinfo=UTC)
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from repeval_spark import progress
-from repeval_spark.cli import arguments, commands
-from repeval_spark.errors import CheckFailed, InputError, first_line
-from repeval_spark.render.lookup import printable
+from repeval_spark.cli import signals
+from repeval_spark.errors import CheckFailed, InputError, first_line, without_credentials
+from repeval_spark.progress import printable
 
 BROKE, BAD_INPUT, CHECK_FAILED = 1, 2, 3
 
@@ -19,16 +19,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Returns None on success and exits otherwise: a Databricks wheel task fails on sys.exit(0)."""
     options: dict[str, object] = {}
     try:
-        options = arguments.parse(argv)
-        with _showing_progress(bool(options.get("quiet"))):
-            commands.run(options)
+        with signals.stoppable():
+            from repeval_spark.cli import arguments, commands  # slow enough to be interrupted
+
+            options = arguments.parse(argv)
+            with _showing_progress(bool(options.get("quiet"))):
+                commands.run(options)
+    except signals.Stopped as stop:
+        _stop(128 + stop.number, f"Stopped by {stop.number.name}.")
     except InputError as error:
         _stop(BAD_INPUT, str(error))
     except CheckFailed as error:
         _stop(CHECK_FAILED, f"Check {error}")
     except Exception as error:
         if options.get("debug"):
-            traceback.print_exc()
+            print(without_credentials(traceback.format_exc()), file=sys.stderr)
         _stop(BROKE, f"The run broke: {_cause(error)} (--debug shows the stack trace)")
 
 

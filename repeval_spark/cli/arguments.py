@@ -12,7 +12,7 @@ from repeval_spark.version import VERSION
 _POSITIONAL = ("source", "new_source")
 _REPEATABLE = ("metrics", "k", "probe", "epsilon", "checks", "id", "join_on", "slice_by")
 _COLUMN_LISTS = ("id", "join_on", "slice_by")
-_EXIT_CODES = "Exit codes: 0 done, 1 the run broke, 2 bad input or settings, 3 a check failed."
+_EXIT_CODES = "Exit codes: 0 done, 1 the run broke, 2 bad input or settings, 3 a check failed, 130 or 143 stopped."
 
 
 def parse(argv: Sequence[str] | None) -> dict[str, Any]:

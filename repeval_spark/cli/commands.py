@@ -12,6 +12,8 @@ import pandas as pd
 from rich.console import Console, RenderableType
 
 from repeval_spark import config, parsing, progress, session
+from repeval_spark.cli import signals
+from repeval_spark.data.failures import explained
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.metrics import METRICS, Metric
 from repeval_spark.render import console
@@ -25,10 +27,9 @@ if TYPE_CHECKING:
 
 def run(options: dict[str, Any]) -> None:
     command = options.pop("command")
-    if command in ("audit", "compare"):
-        _job(options, comparing=command == "compare")
-    else:
-        {"demo": _demo, "history": _history, "metrics": _metrics}[command](options)
+    jobs = {name: partial(_job, comparing=name == "compare") for name in ("audit", "compare")}
+    commands: dict[str, Callable[..., None]] = {"demo": _demo, "history": _history, "metrics": _metrics, **jobs}
+    commands[command](options)
 
 
 def _job(options: dict[str, Any], comparing: bool) -> None:
@@ -37,8 +38,14 @@ def _job(options: dict[str, Any], comparing: bool) -> None:
     if job.outputs.output is None and any("max_drop" in rule.tests for rule in job.settings.checks):
         raise InputError("A max_drop check looks back at saved runs. Set output to the results table.")
     spark, ours = _start(*(each.source for each in job.datasets))
+    with explained():
+        _carry_out(job, spark, ours, options)
+
+
+def _carry_out(job: config.Job, spark: "SparkSession", ours: bool, options: dict[str, Any]) -> None:
     from repeval_spark import comparison, dry_run, evaluation
 
+    comparing = len(job.datasets) > 1
     compute: Callable[[], Report]
     if comparing:
         planned = comparison.plan_comparison(job.datasets[0], job.datasets[1], job.settings)
@@ -123,7 +130,9 @@ def _start(*tables: str) -> tuple["SparkSession", bool]:
     running = session.running_session()
     if running is None:
         progress.step("Starting Spark")
-    return running or session.current_session(session.suited_to(tables)), running is None
+    spark = running or session.current_session(session.suited_to(tables))
+    signals.listen(spark)
+    return spark, running is None
 
 
 def _check_html_target(path: str | None) -> None:
@@ -146,17 +155,17 @@ def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, si
         "output": (outputs.output, store.SCHEMA.names),
         "assignments": (outputs.assignments, [*store.ASSIGNMENT_COLUMNS, *timed]),
     }
-    if outputs.output and outputs.assignments and Location.of(outputs.output) == Location.of(outputs.assignments):
+    places = [Location.of(spark, each) for each in (outputs.output, outputs.assignments) if each]
+    if len(places) > 1 and (places[0].holds(places[1]) or places[1].holds(places[0])):
         raise InputError("output and assignments hold different columns. Give each a table of its own.")
     for option, (target, columns) in targets.items():
         if target:
-            if ours and Location.of(target).is_forgotten(spark):
+            if ours and Location.of(spark, target).is_forgotten(spark):
                 raise InputError(
                     f"This Spark session keeps table names only until it ends, so {target!r} could not be found again. "
                     f"Give a path: --{option} ./{target}"
                 )
-            store.check_target(spark, target, columns)
-            store.refuse_inside(target, [Source.of(rows.dataset, rows) for rows in sides])
+            store.check_target(spark, target, [Source.of(rows.dataset, rows) for rows in sides], columns)
 
 
 def _show(options: dict[str, Any], rows: Callable[[], Any], tables: Callable[[], RenderableType]) -> None:

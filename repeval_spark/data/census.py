@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame, GroupedData, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from repeval_spark.data import times
+from repeval_spark.data.columns import micros
 from repeval_spark.data.rows import Rows
 
 
@@ -28,7 +28,7 @@ def take_census(rows: Rows, count_ids: bool = True) -> tuple[Rows, Census]:
     if not rows.has("id") or not (count_ids or rows.has("time")):
         return rows, Census(rows.frame.count())
     if rows.has("time"):
-        moment = F.coalesce(times.micros(rows.type_of("time")), F.lit(-(2**63)))
+        moment = F.coalesce(micros(rows.type_of("time")), F.lit(-(2**63)))
         moments = rows.frame.groupBy("id", moment.alias("at")).agg(F.count("*").alias("n"))
         sums = F.sum("n").alias("n"), F.count("*").alias("moments"), F.max_by("n", "at").alias("latest")
         ids = moments.groupBy("id").agg(*sums)

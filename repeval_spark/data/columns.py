@@ -1,5 +1,6 @@
 """Finding the columns that play each role, and checking their types before anything is read."""
 
+import re
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
@@ -9,7 +10,7 @@ from pyspark.sql import types as T
 from repeval_spark.data.locations import quoted
 from repeval_spark.errors import InputError, unknown
 
-_TIME_TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType, T.StringType)
+TIME_TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType, T.StringType)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,50 +47,21 @@ def require(frame: DataFrame, name: str, role: str, *also: DataFrame) -> Found:
     return found
 
 
-def vector_columns(frame: DataFrame) -> list[str]:
-    return [each.name for each in frame.schema if _is_ml_vector(each.dataType) or _is_numbers(each.dataType)]
-
-
-def as_vector(found: Found) -> Column:
-    """An array of floats or doubles. Text that is no JSON array becomes [null], which counts as corrupt."""
-    column, kind = found.column, found.type
-    if _is_ml_vector(kind):
-        from pyspark.ml.functions import vector_to_array
-
-        return F.when(column.isNotNull(), vector_to_array(column))
-    if isinstance(kind, T.StringType):
-        parsed = F.coalesce(F.from_json(column, "array<double>"), F.array(F.lit(None).cast("double")))
-        return F.when(~F.trim(column).isin("", "null"), parsed)
-    if not isinstance(kind, T.ArrayType) or not _is_numbers(kind):
-        raise found.refused("embedding", "It must hold arrays of numbers, ML vectors, or JSON arrays as text.")
-    narrow = isinstance(kind.elementType, T.FloatType | T.ByteType | T.ShortType)
-    return column.cast("array<float>" if narrow else "array<double>")
-
-
-def check_vector_text(frame: DataFrame, found: Found) -> None:
-    """Look at the first texts, so that a column of prose or of printed arrays is refused at once."""
-    texts = frame.where(~F.trim(found.column).isin("", "null")).limit(100)
-    bad = F.from_json(found.column, "array<double>").isNull()
-    seen = texts.select(F.substring(found.column, 1, 60), bad, found.column.rlike(r"^\s*\[.*(\.\.\.|…)")).collect()
-    if seen and all(row[1] for row in seen):
-        if any(row[2] for row in seen):
-            raise InputError(
-                f"The vectors in {found.name!r} were cut short when they were printed: {seen[0][0]!r} has '...' for "
-                "the missing numbers. Export them again as arrays, or with json.dumps(vector.tolist())."
-            )
-        raise found.refused("embedding", f"Its text must be JSON arrays such as [0.1, 0.2], not {seen[0][0]!r}.")
-
-
 def as_atomic(found: Found, role: str) -> Column:
+    """NaN is null, and so is a blank label or cluster."""
+    _refuse_variant(found, role)
     if not isinstance(found.type, T.AtomicType):
         raise found.refused(role, "It must hold single values, such as text or numbers.")
     if isinstance(found.type, T.FloatType | T.DoubleType):
         return F.when(~F.isnan(found.column), found.column)
+    if isinstance(found.type, T.StringType) and role != "slice":
+        return F.when(found.column.rlike(r"(?U)\S"), found.column)
     return F.hex(found.column) if isinstance(found.type, T.BinaryType) else found.column
 
 
 def as_id(parts: list[Found]) -> Column:
     for part in parts:
+        _refuse_variant(part, "id")
         if not isinstance(part.type, T.AtomicType | T.StructType):
             raise part.refused("id", "It must hold single values, such as text or numbers.")
     return parts[0].column if len(parts) == 1 else F.struct(*(part.column.alias(part.name) for part in parts))
@@ -114,14 +86,26 @@ def as_time(found: Found) -> Column:
             f"A number does not say its unit. Convert it in a view or DataFrame: timestamp_seconds({found.name}) for "
             f"seconds, timestamp_millis({found.name}) for milliseconds.",
         )
-    if not isinstance(found.type, _TIME_TYPES):
+    if not isinstance(found.type, TIME_TYPES):
         raise found.refused("time", "It must hold timestamps, dates or ISO 8601 text.")
     return found.column
 
 
-def _is_ml_vector(kind: T.DataType) -> bool:
-    return type(kind).__name__ == "VectorUDT"
+def micros(kind: T.DataType, time: Column | None = None) -> Column:
+    """A time column, by default `time`, in microseconds since 1970. No zone means UTC; unreadable text is null."""
+    time = F.col("time") if time is None else time
+    if isinstance(kind, T.TimestampType):
+        return F.unix_micros(time)
+    if isinstance(kind, T.DateType):
+        return F.unix_date(time).cast("long") * 86_400_000_000
+    text = F.regexp_replace(F.trim(time.cast("string")), r"^(\d{4}-\d\d-\d\d)$", "$1T00:00:00")
+    text = F.regexp_replace(text, r"^(.{10}[T ]\d\d:\d\d)(?!:)", "$1:00")
+    zoned = F.when(text.rlike(r"(Z|UTC|[+-]\d\d(:?\d\d)?)$"), text).otherwise(F.concat(text, F.lit("Z")))
+    return F.when(text.rlike(r"^\d{4}-\d\d-\d\d[T ]"), F.unix_micros(F.try_to_timestamp(zoned)))
 
 
-def _is_numbers(kind: T.DataType) -> bool:
-    return isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType)
+def _refuse_variant(found: Found, role: str) -> None:
+    if "variant" in re.split(r"[<>,:]", found.type.simpleString())[-2:]:
+        raise found.refused(
+            role, f"Spark cannot compare variants. Convert it in a view or DataFrame: cast({found.name} AS string)."
+        )

@@ -10,6 +10,9 @@ from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block, block_rows
 from repeval_spark.kernels.health import Fault
 
+BITS_A_NUMBER = {"float32": 32, "float64": 64, "float16": 16, "int8": 8, "bits": 1}
+_LARGEST = 1e100  # sums of squares of anything larger could overflow a double
+
 
 @dataclass(frozen=True)
 class Decoder:
@@ -57,12 +60,10 @@ def list_array(matrix: np.ndarray) -> pa.Array:
 
 def _matrix(column: pa.Array, dimension: int, cosine: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A row for every list, each row's fault, and its length. With no fault, the matrix is a view of Arrow's memory."""
-    offsets = column.offsets.to_numpy()
-    # A null element becomes NaN here.
-    values = column.values.slice(offsets[0], offsets[-1] - offsets[0]).to_numpy(zero_copy_only=False)
-    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    values, lengths = _unpacked(column) if pa.types.is_struct(column.type) else _flat(column)
+    starts = np.cumsum(lengths) - lengths
     faults = np.where(lengths == dimension, Fault.NONE, Fault.WRONG_LENGTH).astype(np.int8)
-    if not (finite := np.isfinite(values)).all():
+    if not (finite := np.isfinite(values) if values.dtype == np.float32 else np.abs(values) < _LARGEST).all():
         faults[np.searchsorted(starts, np.flatnonzero(~finite), side="right") - 1] = Fault.NON_FINITE
     if column.null_count:
         faults[column.is_null().to_numpy(zero_copy_only=False)] = Fault.NULL
@@ -74,6 +75,31 @@ def _matrix(column: pa.Array, dimension: int, cosine: bool) -> tuple[np.ndarray,
     if cosine:
         faults[(faults == Fault.NONE) & ~matrix.any(axis=1)] = Fault.ZERO
     return _narrowed(matrix), faults, lengths
+
+
+def _flat(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of all the lists, with NaN for a null, and each list's length."""
+    offsets = column.offsets.to_numpy()
+    return column.values.slice(offsets[0], offsets[-1] - offsets[0]).to_numpy(zero_copy_only=False), np.diff(offsets)
+
+
+def _unpacked(column: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
+    """Like `_flat`, for little-endian bytes or lists of packed bits. The struct's one field names the format."""
+    form, packed = column.type[0].name, column.flatten()[0]
+    if pa.types.is_list(packed.type):
+        numbers, sizes = _flat(packed)
+        sound = (numbers >= -128) & (numbers <= 255) & (numbers == np.round(numbers))
+        data = np.where(sound, numbers, 0).astype(np.int16).astype(np.uint8)
+    else:
+        rows = [each or b"" for each in packed.to_pylist()]
+        rows = [b"" if len(each) * 8 % BITS_A_NUMBER[form] else each for each in rows]  # cut within a number
+        data, sizes = np.frombuffer(b"".join(rows), np.uint8), np.array([len(each) for each in rows])
+        sound = np.ones(1, bool)
+    if form != "bits":
+        values = data.view(np.dtype(form).newbyteorder("<"))
+        return values.astype(np.result_type(values, np.float32), copy=False), sizes * 8 // BITS_A_NUMBER[form]
+    signs = np.unpackbits(data).astype(np.float32) * 2 - 1
+    return signs if sound.all() else np.where(np.repeat(sound, 8), signs, np.float32("nan")), sizes * 8
 
 
 def _narrowed(matrix: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from uuid import uuid4
 from pyarrow import ArrowException, fs
 from pyspark.sql import DataFrame, SparkSession
 
-from repeval_spark.data.locations import Location
+from repeval_spark.data.locations import Location, literally
 from repeval_spark.errors import InputError, first_line
 
 
@@ -20,7 +20,7 @@ class Keeper:
     def keep(self, frame: DataFrame, required: bool) -> DataFrame:
         """A copy of `frame`: in scratch if there is one, else cached. Unless `required`, it may be `frame` itself."""
         if self.scratch:
-            return self._copied(frame, Location.of(self.scratch))
+            return self._copied(frame, Location.of(frame.sparkSession, self.scratch))
         cached = frame.select("*")
         try:
             cached.persist()
@@ -36,24 +36,20 @@ class Keeper:
         return cached
 
     def _copied(self, frame: DataFrame, scratch: Location) -> DataFrame:
-        spark, name = frame.sparkSession, f"repeval_{uuid4().hex}"
+        spark, copy = frame.sparkSession, scratch.child(f"repeval_{uuid4().hex}")
         if scratch.is_path:
-            folder = f"{scratch.text}/{name}"
             try:
-                system, inner = fs.FileSystem.from_uri(folder) if "://" in folder else (fs.LocalFileSystem(), folder)
+                system, inner = (fs.LocalFileSystem(), copy.local) if copy.local else fs.FileSystem.from_uri(copy.text)
             except ArrowException as error:
-                raise InputError(
-                    f"A copy in {folder} could not be removed: {error}. Set scratch to a schema."
-                ) from None
-            self.made.callback(_remove_folder, spark, folder, system, inner)
-            frame.write.parquet(folder)
-            return spark.read.schema(frame.schema).parquet(folder)
+                raise InputError(f"A copy in {copy} could not be removed: {error}. Set scratch to a schema.") from None
+            self.made.callback(_remove_folder, spark, copy.text, system, inner)
+            frame.write.parquet(copy.text)
+            return spark.read.schema(frame.schema).parquet(literally(copy.text))
         if not spark.catalog.databaseExists(scratch.text):
             raise InputError(f"scratch is {self.scratch!r}, and there is no such schema. Name a schema or a folder.")
-        table = f"{scratch.text}.{name}"
-        self.made.callback(spark.sql, f"DROP TABLE IF EXISTS {table}")
-        frame.write.format("delta").saveAsTable(table)
-        return spark.table(table)
+        self.made.callback(spark.sql, f"DROP TABLE IF EXISTS {copy.text}")
+        frame.write.format("delta").saveAsTable(copy.text)
+        return spark.table(copy.text)
 
 
 @contextmanager
@@ -63,7 +59,9 @@ def keeping(scratch: str | None) -> Iterator[Keeper]:
 
 
 def _remove_folder(spark: SparkSession, folder: str, system: fs.FileSystem, inner: str) -> None:
-    # Spark drops the data, since this process may not see the cluster's file system.
-    spark.range(0).write.mode("overwrite").parquet(folder)
-    with suppress(OSError):
+    try:
         system.delete_dir(inner)
+    except OSError:  # this process may not see the cluster's file system, so Spark drops the data
+        with suppress(Exception):  # a run that failed or was stopped may have taken Spark with it
+            spark.range(0).write.mode("overwrite").parquet(folder)
+            system.delete_dir(inner)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache, partial
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from repeval_spark.data import columns
+from repeval_spark import parsing
+from repeval_spark.data import columns, vectors
+from repeval_spark.data.expressions import frozen
 from repeval_spark.data.keeper import Keeper
-from repeval_spark.data.locations import expecting_errors
 from repeval_spark.data.snapshot import Snapshot, open_snapshot
-from repeval_spark.dataset import DEFAULT_EMBEDDING, Dataset
+from repeval_spark.dataset import DEFAULT_EMBEDDING, Dataset, mentions
 from repeval_spark.errors import InputError, first_line
 
 
@@ -27,6 +31,7 @@ class Rows:
     dataset: Dataset
     snapshots: tuple[Snapshot, ...]  # the source's, then the joined table's
     slices: tuple[str, ...]  # what the user calls slice_0, slice_1, ...
+    opened: datetime  # the run's start, and so the time that the user's SQL sees
     costly: bool = False  # reading it again would repeat a shuffle or a parse
 
     @property
@@ -50,33 +55,54 @@ class Rows:
 
     def kept(self, keeper: Keeper) -> Rows:
         """Rows that every later pass will find the same, and cheap to read."""
-        required = not self.pinned and self.origin is self.frame
-        if not required and not self.costly:
+        moving = not self.pinned and self.origin is self.frame
+        if not moving and not self.costly:
             return self
+        # A table that cannot be pinned has no better form to be given in. Its passes are checked against each other.
+        required = moving and any(not each.pinned and each.location is None for each in self.snapshots)
         return replace(self, frame=keeper.keep(self.frame, required), costly=False)
 
 
 def read_rows(
-    spark: SparkSession, dataset: Dataset, slices: Sequence[str | None] = (), beside: Dataset | None = None
+    spark: SparkSession,
+    dataset: Dataset,
+    slices: Sequence[str | None] = (),
+    beside: Dataset | None = None,
+    now: datetime | None = None,
 ) -> Rows:
     """Pin the dataset and check its columns. `beside` adds other columns of it as partner and partner_cluster."""
-    snapshots = [open_snapshot(spark, dataset.source, dataset.version)]
-    main = _filtered(snapshots[0].frame, dataset.where)
+    texts = [*dataset.column_texts, *(beside.column_texts if beside else ()), *filter(None, slices)]
+    wanted, now = cache(partial(mentions, "\n".join(texts))), now or datetime.now(UTC)
+    snapshots = [open_snapshot(spark, dataset.source, dataset.version, wanted)]
+    main = snapshots[0].frame
+
+    def expression(sql: str) -> Column:
+        kinds = {each.name: each.dataType.simpleString() for each in main.schema if wanted(each.name)}
+        column, steady = frozen(main, sql, now, [name for name in kinds if not re.search("map<|variant", kinds[name])])
+        snapshots[0] = replace(snapshots[0], pinned=snapshots[0].pinned and steady)
+        return column
+
+    if dataset.where:
+        try:
+            main = main.where(expression(dataset.where))
+            _ = main.select("*").schema  # Spark Connect resolves lazily, and a filter keeps its parent's schema
+        except AnalysisException as error:
+            raise InputError(f"where is not a valid filter on this table: {first_line(error)}") from None
     ids = _id_columns(main, dataset)
     chosen: dict[str, Column] = {"id": columns.as_id(ids)} if ids else {}
-    costly = False
+    converted, costly = {}, snapshots[0].costly
     for role, data in (("vector", dataset), ("partner", beside)):
-        if data and (found := _embedding(main, data)):
-            chosen[role] = columns.as_vector(found)
+        if data and (found := _embedding(main, data, expression)):
+            chosen[role], converted[role] = found.column, vectors.as_vector(found, role, data.vector_format)
             if isinstance(found.type, T.StringType):
-                columns.check_vector_text(main, found)
+                vectors.check_vector_text(main.select(found.column.alias(role)), found, role)
                 costly = True
     if dataset.time:
         chosen["time"] = columns.as_time(columns.require(main, dataset.time, "time"))
     named = {"label": dataset.label or (beside and beside.label), "cluster": dataset.cluster}
     named |= {"partner_cluster": beside and beside.cluster} | {f"slice_{at}": name for at, name in enumerate(slices)}
     if dataset.join is not None:
-        snapshots.append(open_snapshot(spark, dataset.join))
+        snapshots.append(open_snapshot(spark, dataset.join, dataset.join_version, wanted))
     tables, supplied = [each.frame for each in snapshots[1:]], dict[str, Column]()
     for role, name in named.items():
         if name:
@@ -88,30 +114,8 @@ def read_rows(
         frame = _joined(main, chosen, tables[0], supplied, dataset.join_on or [each.name for each in ids])
     else:
         frame = _select(main, chosen)
-    return Rows(frame, frame, dataset, tuple(snapshots), tuple(filter(None, slices)), costly or bool(tables))
-
-
-def without_noise(rows: Rows, noise: str | bool | None, column: str = "cluster") -> Rows:
-    """Null the cluster value that means "unassigned". If none was named and there is a -1, stop and ask."""
-    if noise is False or not rows.has(column):
-        return rows
-    value = "-1" if noise is None else str(noise)
-    if isinstance(rows.type_of(column), T.NumericType):
-        try:
-            number = float(value)
-        except ValueError:
-            raise InputError(f"noise is {value!r}, but the cluster column holds numbers. Give one of them.") from None
-        matches = F.col(column) == (int(number) if number.is_integer() else number)
-    else:
-        matches = F.col(column).cast("string") == value
-    if noise is not None:
-        return rows.derived(lambda frame: frame.withColumn(column, F.when(~matches, F.col(column))))
-    if rows.frame.where(matches).select(column).take(1):
-        raise InputError(
-            "The cluster column holds -1, which DBSCAN and HDBSCAN write for rows in no cluster. Set noise=-1 to leave "
-            "those rows out, or noise=false if -1 is a real cluster."
-        )
-    return rows
+    frame = frame.withColumns(converted) if converted else frame
+    return Rows(frame, frame, dataset, tuple(snapshots), tuple(filter(None, slices)), now, costly or bool(tables))
 
 
 def comparable(left: Column, left_type: T.DataType, right_type: T.DataType) -> Column:
@@ -128,18 +132,6 @@ def _select(frame: DataFrame, chosen: dict[str, Column]) -> DataFrame:
     return frame.select(*(column.alias(role) for role, column in chosen.items()))
 
 
-def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
-    if not where:
-        return frame
-    try:
-        with expecting_errors():
-            frame = frame.where(where)
-            _ = frame.select("*").schema  # Spark Connect resolves lazily, and a filter keeps its parent's schema
-    except AnalysisException as error:
-        raise InputError(f"where is not a valid filter on this table: {first_line(error)}") from None
-    return frame
-
-
 def _id_columns(frame: DataFrame, dataset: Dataset) -> list[columns.Found]:
     if dataset.id:
         return [columns.require(frame, name, "id") for name in dataset.id]
@@ -147,19 +139,32 @@ def _id_columns(frame: DataFrame, dataset: Dataset) -> list[columns.Found]:
     return [found] if found else []
 
 
-def _embedding(frame: DataFrame, dataset: Dataset) -> columns.Found | None:
+def _embedding(frame: DataFrame, dataset: Dataset, expression: Callable[[str], Column]) -> columns.Found | None:
     """None where clusters are to be compared with labels in a table that has no vectors."""
-    if dataset.embedding is None:
+    given = dataset.embedding
+    if given is None:
         return None
-    if dataset.embedding == DEFAULT_EMBEDDING and columns.look_up(frame, DEFAULT_EMBEDDING) is None:
-        if vectors := columns.vector_columns(frame):
+    if isinstance(given, str):
+        if found := columns.look_up(frame, given):
+            return found
+        if given == DEFAULT_EMBEDDING and (others := vectors.vector_columns(frame)):
             raise InputError(
                 f"There is no column {DEFAULT_EMBEDDING!r}. Set embedding to the one that holds the vectors: "
-                f"{', '.join(map(repr, vectors))}."
+                f"{', '.join(map(repr, others))}."
             )
-        if dataset.cluster and dataset.label:
+        if given == DEFAULT_EMBEDDING and dataset.cluster and dataset.label:
             return None
-    return columns.require(frame, dataset.embedding, "embedding")
+        if re.fullmatch(r"[^(`]+,[^(`]+", given):  # a list, as the command line gives it
+            given = parsing.several(parsing.text)(given)
+    if isinstance(given, tuple):
+        return vectors.from_dimensions([columns.require(frame, name, "embedding") for name in given])
+    try:
+        column = expression(given)
+    except AnalysisException as error:
+        if re.fullmatch(r"[\w .-]+", given):
+            return columns.require(frame, given, "embedding")
+        raise InputError(f"embedding is neither a column nor a valid SQL expression: {first_line(error)}") from None
+    return columns.Found(given, column, frame.select(column).schema[0].dataType)
 
 
 def _joined(

@@ -21,8 +21,9 @@ from repeval_spark.data.census import Census
 from repeval_spark.data.decode import Decoder
 from repeval_spark.data.rows import Rows
 from repeval_spark.data.scan import Fold, Parts, scan_blocks, scan_frame
+from repeval_spark.data.vectors import dimension_of
 from repeval_spark.data.wire import Batches, Message
-from repeval_spark.errors import InputError, TooFewRows
+from repeval_spark.errors import InputError
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block, block_rows
 
@@ -131,7 +132,7 @@ Table = MemoryTable | SparkTable
 def open_table(rows: Rows, census: Census, cosine: bool, seed: int, content_of: str = "vector") -> Table:
     """`rows` must have keys. A small table is read here, once."""
     small = census.rows <= limits.DRIVER_ROWS
-    name, paired = rows.dataset.embedding, rows.has("partner")
+    name, paired = rows.dataset.embedding_name, rows.has("partner")
     decoder = Decoder(
         measure_dimension(rows.frame, "vector", name, None if small or paired else _PEEK_ROWS),
         cosine,
@@ -150,15 +151,15 @@ def open_table(rows: Rows, census: Census, cosine: bool, seed: int, content_of: 
 
 
 def measure_dimension(frame: DataFrame, column: str, name: str, peek: int | None = None) -> int:
-    """The most common vector length, among all rows or the first `peek`."""
-    lengths = frame.select(F.size(column).alias("length")).where(F.col("length") > 0)
+    """The most common vector length, among all rows or the first `peek`; 1 if no row has a vector."""
+    lengths = frame.select(dimension_of(frame, column).alias("length")).where(F.col("length") > 0)
     if peek:
         seen = Counter(row[0] for row in lengths.take(peek))
     else:
         seen = Counter({row[0]: row[1] for row in lengths.groupBy("length").count().collect()})
-    if not seen:
-        raise TooFewRows(f"Every vector in {name!r} is null or empty. Check the column, and any where filter.")
-    dimension = max(seen, key=lambda length: (seen[length], length))
+    dimension = max(seen, key=lambda length: (seen[length], length), default=1)
+    if dimension > limits.DIMENSIONS and peek:
+        return measure_dimension(frame, column, name)
     if dimension > limits.DIMENSIONS:
         raise InputError(
             f"The vectors in {name!r} have {dimension:,} dimensions; the limit is {limits.DIMENSIONS:,}. "
@@ -174,8 +175,8 @@ def subset(table: Table, step: Step, rows: int) -> Table:
 
 def source_changed() -> InputError:
     return InputError(
-        "The source changed while it was being read, so its figures would mix two states. Give a Delta table's name "
-        "or path as the source, which pins its version, or set scratch for a private copy."
+        "The source changed while it was being read, so its figures would mix two states. It cannot be pinned to a "
+        "Delta version, or its filter is random. Set scratch for a private copy, or audit a table of these rows."
     )
 
 

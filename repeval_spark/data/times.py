@@ -9,8 +9,10 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from repeval_spark.data.columns import micros
 from repeval_spark.data.rows import Rows
 from repeval_spark.errors import InputError
+from repeval_spark.metrics.health import Timeline
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = timedelta(days=1)
@@ -38,19 +40,6 @@ def time_text(moment: datetime) -> str:
     return moment.date().isoformat() if moment == _midnight(moment) else moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def micros(kind: T.DataType) -> Column:
-    """The `time` column in microseconds since 1970. A value with no zone is in UTC; unreadable text gives null."""
-    time = F.col("time")
-    if isinstance(kind, T.TimestampType):
-        return F.unix_micros(time)
-    if isinstance(kind, T.DateType):
-        return F.unix_date(time).cast("long") * (_DAY // _MICROSECOND)
-    text = F.regexp_replace(F.trim(time.cast("string")), r"^(\d{4}-\d\d-\d\d)$", "$1T00:00:00")
-    text = F.regexp_replace(text, r"^(.{10}[T ]\d\d:\d\d)(?!:)", "$1:00")
-    zoned = F.when(text.rlike(r"(Z|UTC|[+-]\d\d(:?\d\d)?)$"), text).otherwise(F.concat(text, F.lit("Z")))
-    return F.when(text.rlike(r"^\d{4}-\d\d-\d\d[T ]"), F.unix_micros(F.try_to_timestamp(zoned)))
-
-
 def check_time_text(rows: Rows) -> None:
     if rows.has("time") and isinstance(kind := rows.type_of("time"), T.StringType):
         for row in rows.frame.where((F.trim("time") != "") & micros(kind).isNull()).select("time").take(1):
@@ -65,26 +54,42 @@ def within(rows: Rows, window: Window) -> Rows:
     return rows.derived(lambda frame: frame.where(_from(kind, window.start) & _before(kind, window.end)))
 
 
-def default_until(rows: Rows) -> datetime:
-    """The day after the latest date; for timestamps, the last midnight that the data reaches."""
-    kind, recent = rows.type_of("time"), _recent_start(rows)
-    dates_only = F.lit(isinstance(kind, T.DateType))
-    if isinstance(kind, T.StringType):
-        dates_only = F.max(F.length(F.trim("time"))) == 10
-    for frame in ([rows.frame.where(_from(kind, recent))] if recent else []) + [rows.frame]:
-        latest, whole_days = frame.agg(F.max(micros(kind)), dates_only).collect()[0]
+def read_timeline(rows: Rows, windowed: bool, until: datetime | None) -> Timeline:
+    """For windows, Delta's statistics spare the files that hold only old rows."""
+    kind, horizon = rows.type_of("time"), max(filter(None, (rows.opened + _DAY, until)))
+    time, past = micros(kind), _before(kind, horizon)
+    recent = _recent_start(rows, horizon) if windowed else None
+    undated = time.isNull() if isinstance(kind, T.StringType) else F.col("time").isNull()
+    counts = F.count(F.when(undated, 1)), F.count(F.when(_from(kind, horizon), 1)), F.count("*")
+    for frame in ([rows.frame.where(undated | _from(kind, recent))] if recent else []) + [rows.frame]:
+        latest, *found, total = frame.agg(F.max(F.when(past, time)), *counts).collect()[0]
         if latest is not None:
-            return _midnight(_EPOCH + latest * _MICROSECOND) + _DAY * whole_days
-    raise InputError(f"No row has a time in {rows.dataset.time!r}. Check the table, and any where filter.")
+            break
+    total = total if frame is rows.frame else rows.frame.count()
+    return Timeline(total, found[0], found[1], None if latest is None else _moment(latest), rows.opened, horizon)
+
+
+def default_until(rows: Rows, timeline: Timeline) -> datetime:
+    """The midnight after the latest time."""
+    if timeline.latest is None:
+        what = "a time that is not in the future" if timeline.future else "a time"
+        raise InputError(
+            f"No row has {what} in {rows.dataset.time!r}. Check the table and any where filter, or set until."
+        )
+    return _midnight(timeline.latest) + _DAY
 
 
 def range_text(rows: Rows) -> str:
     """For error messages: this reads the whole time column."""
     time = micros(rows.type_of("time"))
     ends = rows.origin.agg(F.min(time), F.max(time)).collect()[0]
-    if ends[0] is None:
-        return "No row has a time."
-    return f"The data runs from {Window(*(_EPOCH + end * _MICROSECOND for end in ends))}."
+    return "No row has a time." if ends[0] is None else f"The data runs from {Window(*map(_moment, ends))}."
+
+
+def _moment(microseconds: int) -> datetime:
+    """Spark's times reach farther than Python's."""
+    ends = [(datetime(year, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND for year in (1, 9999)]
+    return _EPOCH + min(max(microseconds, ends[0]), ends[1]) * _MICROSECOND
 
 
 def _midnight(moment: datetime) -> datetime:
@@ -113,14 +118,14 @@ def _before(kind: T.DataType, end: datetime) -> Column:
     return (F.col("time") < (end + 2 * _DAY).date().isoformat()) & (micros(kind) < (end - _EPOCH) // _MICROSECOND)
 
 
-def _recent_start(rows: Rows) -> datetime | None:
+def _recent_start(rows: Rows, horizon: datetime) -> datetime | None:
     """A day shortly before the data's end, found from Delta's file statistics alone, so that no old file is opened."""
     if rows.snapshots[0].version is None or len(rows.snapshots) > 1:
         return None
-    kind, today = rows.type_of("time"), _midnight(datetime.now(UTC))
+    today = _midnight(rows.opened)
 
     def files(days_back: int) -> int:
-        return len(rows.frame.where(_from(kind, today - days_back * _DAY)).inputFiles())
+        return len(within(rows, Window(today - days_back * _DAY, horizon)).frame.inputFiles())
 
     empty, filled = 0, 1
     while not (found := files(filled)):

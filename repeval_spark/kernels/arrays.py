@@ -65,9 +65,10 @@ def lifted(points: np.ndarray, origin: np.ndarray, scale: float, dtype: type) ->
     """Rows [x, |x|^2, 1] for x = (points - origin) * scale. See `mirrored`."""
     dimension = points.shape[1]
     rows = np.empty((len(points), dimension + 2), dtype)
-    for part in spans(len(points), 2**16 // dimension):
-        np.multiply(points[part] - origin, scale, out=rows[part, :dimension], casting="unsafe")
-    rows[:, dimension] = squared_norms(rows[:, :dimension])
+    with np.errstate(over="ignore"):  # see `fits_float32`
+        for part in spans(len(points), 2**16 // dimension):
+            np.multiply(points[part] - origin, scale, out=rows[part, :dimension], casting="unsafe")
+        rows[:, dimension] = squared_norms(rows[:, :dimension])
     rows[:, dimension + 1] = 1
     return rows
 
@@ -79,9 +80,25 @@ def mirrored(rows: np.ndarray) -> np.ndarray:
     return other
 
 
+def far_rows(points: np.ndarray, most: int) -> np.ndarray:
+    """A mask of up to `most` rows that lie a thousand times farther from the middle than all the others."""
+    few = points[:: max(1, len(points) // 16)]
+    middle = np.partition(few, (len(few) - 1) // 2, axis=0)[(len(few) - 1) // 2]
+    gaps = squared_gaps(points, middle[None], np.zeros(len(points), np.intp))
+    ranked = np.unique(gaps[gaps > 0])
+    far = gaps > 1e6 * ranked[max(len(ranked) - most - 1, 0)] if len(ranked) else gaps > 0
+    return far if np.count_nonzero(far) < len(points) / 2 else np.zeros(len(points), bool)
+
+
 def frame_of(points: np.ndarray) -> tuple[np.ndarray, float]:
-    """An origin and a scale that bring `points` near the unit box, where float32 neither cancels nor overflows."""
+    """An origin and a scale that bring `points`, far rows aside, near the unit box, where float32 does not cancel."""
     few = points[:: max(1, len(points) // 256)]
+    few = few[~far_rows(few, len(few) // 2)]
     origin = few.mean(axis=0, dtype=np.float64)
     reach = float(np.abs(few - origin).max()) or float(np.abs(origin).max()) or 1.0
     return origin, 2.0 ** -round(math.log2(reach))
+
+
+def fits_float32(rows: np.ndarray) -> bool:
+    """Whether products of these lifted rows stay within its range."""
+    return bool(rows[:, -2].max(initial=0) < 1e30)

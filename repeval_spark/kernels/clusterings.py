@@ -26,16 +26,17 @@ class Centres:
     """k-means: a row belongs to its nearest centre."""
 
     origin: np.ndarray
-    offsets: np.ndarray  # float32; the rounding also hides the order in which partial sums were added
+    offsets: np.ndarray  # to float32's precision, which hides the order in which partial sums were added
     scale: float
 
     @staticmethod
     def at(centres: np.ndarray, origin: np.ndarray, scale: float) -> "Centres":
-        return Centres(origin, ((centres - origin) * scale).astype(np.float32), scale)
+        fractions, exponents = np.frexp((centres - origin) * scale)
+        return Centres(origin, np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents), scale)
 
     @property
     def centres(self) -> np.ndarray:
-        return self.origin + self.offsets.astype(np.float64) / self.scale
+        return self.origin + self.offsets / self.scale
 
     @property
     def names(self) -> Sequence[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -13,6 +13,8 @@ from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.moments import GroupMoments
 
 _EXAMPLES = 3
+_LONGEST = 16
+_FAR = 100  # times the usual norm
 
 
 class Fault(IntEnum):
@@ -34,23 +36,36 @@ class Tally:
     faults: np.ndarray  # (groups, faults): the rows left out; column NONE holds the usable ones
     kept_zeros: np.ndarray  # (groups,)
     norms: GroupMoments
+    log_norms: float  # summed over all groups; their mean is hardly moved by a far row
+    longest: Block
 
     @staticmethod
     def of(block: Block, codes: np.ndarray, rejected_codes: np.ndarray, groups: int) -> Tally:
-        norms = np.sqrt(np.einsum("ij,ij->i", block.vectors, block.vectors, dtype=np.float64))
+        norms = norms_of(block)
         faults = np.zeros((groups, len(Fault)), np.int64)
         faults[:, Fault.NONE] = np.bincount(codes, minlength=groups)
         if block.rejected is not None:
             np.add.at(faults, (rejected_codes, block.rejected["fault"].to_numpy()), 1)
         zeros = np.bincount(codes[norms == 0], minlength=groups)
-        return Tally(faults, zeros, GroupMoments.of(norms[:, None], codes, groups))
+        logs = float(np.log(norms[norms > 0]).sum())
+        return Tally(
+            faults,
+            zeros,
+            GroupMoments.of(norms[:, None], codes, groups),
+            logs,
+            _longest(replace(block, codes=None, partner=None), norms),
+        )
 
     def __add__(self, other: Tally) -> Tally:
-        return Tally(self.faults + other.faults, self.kept_zeros + other.kept_zeros, self.norms + other.norms)
+        sums = self.faults + other.faults, self.kept_zeros + other.kept_zeros, self.norms + other.norms
+        both = Block.concat([self.longest, other.longest])
+        return Tally(*sums, self.log_norms + other.log_norms, _longest(both, norms_of(both)))
 
     def group(self, code: int) -> Health:
         mean, variance = float(self.norms.means[code, 0]), float(self.norms.variances[code])
-        return Health(tuple(self.faults[code].tolist()), int(self.kept_zeros[code]), mean, variance**0.5)
+        usual = float(np.exp(self.log_norms / max(self.norms.rows - self.kept_zeros.sum(), 1)))
+        far = self.longest.take(norms_of(self.longest) > _FAR * usual)
+        return Health(tuple(self.faults[code].tolist()), int(self.kept_zeros[code]), mean, variance**0.5, usual, far)
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,8 @@ class Health:
     kept_zeros: int
     norm_mean: float
     norm_std: float
+    usual_norm: float  # the whole table's geometric mean
+    far_rows: Block  # its longest rows, if they are far beyond that
 
     @property
     def usable(self) -> int:
@@ -117,6 +134,14 @@ class Directions:
         """Over the pairs in each group; NaN where there is no pair."""
         pairs = self.sizes * (self.sizes - 1.0)
         return np.divide(squared_norms(self.sums) - self.sizes, pairs, out=np.full(len(pairs), np.nan), where=pairs > 0)
+
+
+def norms_of(block: Block) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", block.vectors, block.vectors, dtype=np.float64))
+
+
+def _longest(block: Block, norms: np.ndarray) -> Block:
+    return block.take(np.lexsort((block.keys, -norms))[:_LONGEST])
 
 
 def id_text(value: object) -> str:

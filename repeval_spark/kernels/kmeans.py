@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from repeval_spark.kernels.arrays import (
+    fits_float32,
     frame_of,
     group_sums,
     lifted,
@@ -35,6 +36,9 @@ class Sample:
         self.spherical = spherical
         self.origin, self.scale = frame_of(points)
         self.rows = lifted(points, self.origin, self.scale, np.float32)
+        if not fits_float32(self.rows):
+            self.scale = 1 / float(np.abs(points - self.origin).max())
+            self.rows = lifted(points, self.origin, self.scale, np.float32)
         self.centred = np.ascontiguousarray(self.rows[:, :-2])
 
     def improve(self, centres: np.ndarray) -> np.ndarray:

@@ -53,9 +53,9 @@ class GroupMoments:
         return first + self.sizes @ (self.means - first) / max(self.rows, 1)
 
     @cached_property
-    def negligible(self) -> float:
-        """Squared distances up to here are zero within rounding."""
-        return _ROUNDING**2 * float((squared_norms(self.means) + self.squares / np.maximum(self.sizes, 1)).max())
+    def negligible(self) -> np.ndarray:
+        """Near each group, squared distances up to here are zero within rounding."""
+        return _ROUNDING**2 * squared_norms(self.means)
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -65,7 +65,8 @@ class GroupMoments:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Each group's squared distance from the centre of all rows."""
-        return self.cleaned(squared_norms(self.means - self.centre))
+        offsets = self.cleaned(squared_norms(self.means - self.centre))
+        return np.where(offsets > _ROUNDING**2 * self.variances, offsets, 0.0)
 
     @property
     def within(self) -> float:
@@ -75,8 +76,9 @@ class GroupMoments:
     def between(self) -> float:
         return float(self.sizes @ self.offsets)
 
-    def cleaned(self, squared: np.ndarray) -> np.ndarray:
-        return np.where(squared > self.negligible, squared, 0.0)
+    def cleaned(self, squared: np.ndarray, codes: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Squared distances measured from the groups `codes`, with rounding taken for zero."""
+        return np.where(squared > self.negligible[codes], squared, 0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import lifted, mirrored, runs, spans, squared_gaps
+from repeval_spark.kernels.arrays import lifted, mirrored, runs, spans, squared_gaps, squared_norms
 from repeval_spark.kernels.moments import GroupMoments
 from repeval_spark.kernels.silhouettes import silhouette
 
@@ -44,10 +44,11 @@ class PairScores:
         means = found.sums / np.maximum(moments.sizes, 1)[:, None]
         means[moments.sizes == 0] = means[codes, queries] = np.inf
         inside = np.where(moments.variances[codes] > 0, own / np.maximum(sizes - 1, 1), 0.0)
-        outside = np.sqrt(moments.cleaned(means.min(axis=0) ** 2))
-        apart = (found.sums.sum(axis=0) - own) / np.maximum(moments.rows - sizes, 1)
-        extremes = moments.cleaned(np.array([found.nearest_between, found.farthest_within]))
-        return PairScores(silhouette(inside, outside, sizes), apart, *extremes)
+        outside = np.sqrt(moments.cleaned(means.min(axis=0) ** 2, codes))
+        apart = found.sums.sum(axis=0, where=np.isfinite(means)) / np.maximum(moments.rows - sizes, 1)
+        between = found.nearest_between if found.nearest_between > moments.negligible[moments.filled].min() else 0.0
+        within = found.farthest_within if moments.within else 0.0
+        return PairScores(silhouette(inside, outside, sizes), apart, between, within)
 
     def __add__(self, other: PairScores) -> PairScores:
         """The scores of further queries."""
@@ -74,15 +75,43 @@ def distance_sums(
     dtype: type,
 ) -> DistanceSums:
     """`queries` must be sorted by cluster."""
-    scale = 1 / (np.sqrt((moments.within + moments.between) / moments.rows) or 1.0)
     order = np.argsort(codes, kind="stable")
     points, codes = points[order], codes[order]
-    left = lifted(points, moments.centre, scale, dtype)
+    total, origin, waiting = (
+        DistanceSums(np.zeros((len(moments.sizes), len(queries))), np.inf, 0.0),
+        moments.centre,
+        np.arange(len(queries)),
+    )
+    # Even float64 products blur a cluster that lies far from the origin, as all do once one far row has moved it.
+    while len(waiting):
+        sharp = ((moments.variances == 0) | (moments.variances > 1e-6 * squared_norms(moments.means - origin)))[
+            query_codes[waiting]
+        ]
+        if len(now := waiting[sharp]):
+            part = _sums_about(origin, queries[now], query_codes[now], points, codes, moments, dtype)
+            total.sums[:, now] = part.sums
+            total += replace(part, sums=np.zeros(1))
+        if len(waiting := waiting[~sharp]):
+            origin = moments.means[query_codes[waiting[0]]]
+    return total
+
+
+def _sums_about(
+    origin: np.ndarray,
+    queries: np.ndarray,
+    query_codes: np.ndarray,
+    points: np.ndarray,
+    codes: np.ndarray,
+    moments: GroupMoments,
+    dtype: type,
+) -> DistanceSums:
+    scale = 1 / (np.sqrt((moments.within + moments.between) / moments.rows) or 1.0)
+    left = lifted(points, origin, scale, dtype)
     sums = np.zeros((len(moments.sizes), len(queries)))
     between, within = np.inf, 0.0
     for batch in spans(len(queries), 2_048):
         chosen, own = queries[batch], query_codes[batch]
-        right = mirrored(lifted(chosen, moments.centre, scale, dtype))
+        right = mirrored(lifted(chosen, origin, scale, dtype))
         closest, widest = np.full(len(chosen), np.inf), np.zeros(len(chosen))
         for part in spans(len(points), _TILE // len(chosen)):
             tile = left[part] @ right.T  # (rows, queries) squared distances

@@ -15,7 +15,7 @@ from sklearn.metrics import precision_recall_fscore_support
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from repeval_spark.kernels import hashing
-from repeval_spark.kernels.arrays import squared_norms
+from repeval_spark.kernels.arrays import far_rows, squared_norms, unit_rows
 
 _BATCH = 200
 
@@ -56,8 +56,14 @@ class Outcome:
 
 
 def standardised(points: np.ndarray) -> np.ndarray:
-    """Centred, with a root-mean-square row norm of one: what is left ignores shift, scale and rotation."""
-    centred = points - points.mean(axis=0, dtype=np.float64)
+    """Centred, with a root-mean-square row norm of one: what is left ignores shift, scale and rotation.
+
+    A far row would shrink all the others to a point, so it is drawn in to the edge of the rest.
+    """
+    far = far_rows(points, len(points) // 100 + 1)
+    centred = points - points.mean(axis=0, dtype=np.float64, where=~far[:, None])
+    if far.any():
+        centred[far] = unit_rows(centred[far]) * np.sqrt(squared_norms(centred[~far]).max())
     return (centred / (np.sqrt(squared_norms(centred).mean()) or 1.0)).astype(np.float32)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import frame_of, lifted, mirrored, rank_within, spans, squared_gaps
+from repeval_spark.kernels.arrays import fits_float32, frame_of, lifted, mirrored, rank_within, spans, squared_gaps
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.hashing import TOP, content_hash
 
@@ -68,11 +68,17 @@ def _nearest(
 ) -> np.ndarray:
     index = np.full((len(queries), k), ABSENT)
     origin, scale = frame_of(references)
-    right = mirrored(lifted(references, origin, scale, dtype))
+    right = lifted(references, origin, scale, dtype)
+    if dtype is np.float32 and not fits_float32(right):
+        return _nearest(queries, references, k, visible, np.float64)
+    right = mirrored(right)
     rounding = np.finfo(dtype).eps * (4 + np.sqrt(references.shape[1]))
     crowded = []
     for part in spans(len(queries), max(128, min(2_048, _TILE_SCORES // len(references)))):
         left = lifted(queries[part], origin, scale, dtype)
+        if dtype is np.float32 and not fits_float32(left):
+            crowded.append(np.arange(part.start, part.stop))
+            continue
         scores = _scores(left, right, None if visible is None else visible[part])
         wanted = min(k, scores.shape[1])
         found, values = smallest(scores, wanted)
@@ -91,11 +97,12 @@ def _nearest(
         np.put_along_axis(rivals, found[unsure], True, 1)
         index[unsure + part.start] = _settle(queries[unsure + part.start], references, rivals, k)
     if crowded:
-        # Many copies of one vector, or clusters too tight for float32. Past k copies, none can be chosen.
+        # Many copies of one vector, or rows too close or too far for float32. Past k copies, none can be chosen.
         rows = np.concatenate(crowded)
         kept = np.flatnonzero(rank_within(content_hash(references)) < k)
         seen = None if visible is None else np.searchsorted(kept, visible[rows])
-        index[rows] = kept[_nearest(queries[rows], references[kept], k, seen, np.float64)]
+        again = _nearest(queries[rows], references[kept], k, seen, np.float64)
+        index[rows] = np.where(again == ABSENT, ABSENT, kept[again])
     return index
 
 

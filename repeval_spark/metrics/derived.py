@@ -16,6 +16,7 @@ register(
     "hartigan_rule", "sweep", None, "never", "The gain from k to k + 1. It grows with rows; do not choose k by it."
 )
 register("suggested_k", "sweep", None, "never", "The k of the largest gap. The text says whether it shows structure.")
+register("default_k", "sweep", None, "never", "The k that the run settled on, where the settings left it open.")
 register("verdict", "compare", None, "never", "better, worse, same, inconclusive or changed, in the text.")
 register("verdict_reason", "compare", None, "never", "The sentence behind the verdict, in the text.")
 register("cka", "compare", None, "never", "Linear centred kernel alignment: 1 if only rotation and scale differ.")

@@ -23,12 +23,12 @@ def _external(better: Direction = "higher", baseline: Baseline = "always") -> Ca
         def guarded(counts: Counts) -> Result:
             return formula(counts) if counts.rows else undefined(_NO_ROWS, 0)
 
-        return metric("external", better, baseline)(guarded)
+        return metric("external", better, baseline, "classes")(guarded)
 
     return decorate
 
 
-@metric("external", "higher")
+@metric("external", "higher", only="classes")
 def purity(counts: Counts) -> Iterator[Result]:
     """The share of rows that carry their cluster's most common label. It rises with k."""
     yield ratio(counts.majority, counts.rows, counts.rows, _NO_ROWS)

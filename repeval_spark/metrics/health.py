@@ -1,6 +1,7 @@
 """Group `health`: what was read and what could not be used."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from repeval_spark.kernels.health import Fault, Health
 from repeval_spark.metrics.registry import metric
@@ -17,16 +18,36 @@ class Intake:
     dimension: int
 
 
+@dataclass(frozen=True)
+class Timeline:
+    """What the time column says, over all the source's rows and not only a window's."""
+
+    rows: int
+    undated: int
+    future: int  # from `horizon` on
+    latest: datetime | None  # before `horizon`
+    now: datetime
+    horizon: datetime
+
+    @property
+    def age(self) -> timedelta | None:
+        return max(self.now - self.latest, timedelta(0)) if self.latest else None
+
+    def outside(self, inside: int) -> int:
+        """The rows of other times, if `inside` are in the window."""
+        return max(self.rows - self.undated - self.future - inside, 0)
+
+
 @metric("health", baseline="never")
 def rows(health: Health, superseded: int) -> Result:
-    """All the rows that were read, usable or not."""
+    """The rows that were read, usable or not. With a window, those in it."""
     return count(health.rows + superseded, health.rows + superseded)
 
 
 @metric("health", baseline="never")
-def dimension(intake: Intake) -> Result:
+def dimension(health: Health, intake: Intake) -> Result:
     """The most common vector length."""
-    return count(intake.dimension, intake.rows)
+    return count(intake.dimension, intake.rows) if health.usable else undefined("no usable vector", 0)
 
 
 @metric("health", "lower", "never")
@@ -71,6 +92,32 @@ def duplicate_vectors(health: Health, distinct: int) -> Result:
 def superseded_rows(intake: Intake) -> Result:
     """Rows left out because their id has a later row."""
     return count(intake.superseded, intake.rows)
+
+
+@metric("health", "lower", "never", "time")
+def undated_rows(timeline: Timeline) -> Result:
+    """Rows with no time. They lie in no window."""
+    return count(timeline.undated, timeline.rows)
+
+
+@metric("health", "lower", "never", "time")
+def future_rows(timeline: Timeline) -> Result:
+    """Rows dated more than a day after the run's start. They lie in no window."""
+    return count(timeline.future, timeline.rows)
+
+
+@metric("health", None, "never", "window")
+def rows_outside_window(timeline: Timeline, outside: int) -> Result:
+    """Rows left out because their time is before or after the window."""
+    return count(outside, timeline.rows)
+
+
+@metric("health", "lower", "never", "time")
+def data_age_days(timeline: Timeline) -> Result:
+    """The days from the table's latest time, future rows aside, to the run's start."""
+    if timeline.age is None:
+        return undefined("no row has a time that is not in the future", timeline.rows)
+    return exact(round(timeline.age / timedelta(days=1), 2), timeline.rows)
 
 
 @metric("health", "lower", "never")

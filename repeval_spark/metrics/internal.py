@@ -48,8 +48,9 @@ class Partition:
     @cached_property
     def closest_centroids(self) -> float:
         """The smallest squared distance between two centroids."""
-        means = self.moments.means[self.moments.filled]
-        return float(self.moments.cleaned(search(means, means, 2)[1][:, 1]).min())
+        filled = self.moments.filled
+        gaps = self.moments.cleaned(search(self.moments.means[filled], self.moments.means[filled], 2)[1][:, 1], filled)
+        return float(np.where(gaps > 1e-28 * self.moments.variances[filled].min(), gaps, 0.0).min())
 
     def each(self, figure: Callable[[int], Result]) -> Iterator[Result]:
         return (replace(figure(code), scope="cluster", key=self.names[code]) for code in self.reported)

@@ -156,37 +156,37 @@ def epsilon(curves: Curves) -> Iterator[Result]:
         yield replace(exact(curves.level(each), curves.rows), params=f"epsilon={epsilon_text(each)}")
 
 
-@metric("probe", "higher")
+@metric("probe", "higher", only="classes")
 def probe_accuracy(curves: Curves) -> Iterator[Result]:
     """The share of held-out rows classified right at the largest size."""
     return _rows_of("probe_accuracy", curves)
 
 
-@metric("probe", "higher")
+@metric("probe", "higher", only="classes")
 def probe_precision(curves: Curves) -> Iterator[Result]:
     """Precision at the largest size, averaged over classes."""
     return _macro_rows("precision", curves)
 
 
-@metric("probe", "higher")
+@metric("probe", "higher", only="classes")
 def probe_recall(curves: Curves) -> Iterator[Result]:
     """Recall at the largest size, averaged over classes."""
     return _macro_rows("recall", curves)
 
 
-@metric("probe", "higher")
+@metric("probe", "higher", only="classes")
 def probe_f1(curves: Curves) -> Iterator[Result]:
     """F1 at the largest size, averaged over classes."""
     return _macro_rows("f1", curves)
 
 
-@metric("probe", "higher")
+@metric("probe", "higher", only="classes")
 def probe_auc(curves: Curves) -> Iterator[Result]:
     """One-against-the-rest AUC at the largest size, averaged over classes."""
     return _macro_rows("auc", curves)
 
 
-@metric("probe", "higher")
+@metric("probe", "higher", only="quantity")
 def probe_r2(curves: Curves) -> Iterator[Result]:
     """The share of a continuous label's variance explained at the largest size."""
     for curve in curves.probes:

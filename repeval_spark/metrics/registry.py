@@ -13,6 +13,7 @@ GROUPS = ("health", "geometry", "internal", "external", "learnability", "twin", 
 Formula = Callable[..., Result | Iterable[Result]]
 Direction = Literal["higher", "lower"] | None
 Baseline = Literal["always", "same_rows", "never"]
+Only = Literal["time", "window", "classes", "quantity"] | None
 F = TypeVar("F", bound=Formula)
 
 
@@ -25,26 +26,37 @@ class Metric:
     description: str
     formula: Formula | None  # None for the rows that sweeps and comparisons derive from other metrics
     needs: tuple[str, ...]  # the formula's parameters, which name the summaries that it is given
+    only: Only = None  # what the table must have, besides what its group needs
+
+    @property
+    def rests_on_clusters(self) -> bool:
+        return bool({"partition", "counts", "agreement", "equal_size", "changes"} & set(self.needs))
 
 
 METRICS: dict[str, Metric] = {}
 
 
-def metric(group: str, better: Direction = None, baseline: Baseline = "always") -> Callable[[F], F]:
+def metric(group: str, better: Direction = None, baseline: Baseline = "always", only: Only = None) -> Callable[[F], F]:
     """Register the decorated function under its name, with its docstring as the description."""
 
     def decorate(formula: F) -> F:
-        register(formula.__name__, group, better, baseline, inspect.getdoc(formula) or "", formula)
+        register(formula.__name__, group, better, baseline, inspect.getdoc(formula) or "", formula, only)
         return formula
 
     return decorate
 
 
 def register(
-    name: str, group: str, better: Direction, baseline: Baseline, description: str, formula: Formula | None = None
+    name: str,
+    group: str,
+    better: Direction,
+    baseline: Baseline,
+    description: str,
+    formula: Formula | None = None,
+    only: Only = None,
 ) -> None:
     needs = tuple(inspect.signature(formula).parameters) if formula else ()
-    METRICS[name] = Metric(name, group, better, baseline, " ".join(description.split()), formula, needs)
+    METRICS[name] = Metric(name, group, better, baseline, " ".join(description.split()), formula, needs, only)
 
 
 def find(name: str) -> Metric:

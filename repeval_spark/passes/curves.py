@@ -45,7 +45,7 @@ class Split:
     @staticmethod
     def of(sides: Sequence[Block], label: str, continuous: bool, slicings: Sequence[Slicing]) -> Split:
         """`sides` hold the same labelled rows, in one order, under each embedding."""
-        rows, texts = sides[0], sides[0].texts("label").astype(str)
+        rows, texts = sides[0], sides[0].texts("label")
         # Rows that share a vector on any side follow the first of them, so that none is both learnt and tested.
         leaders, copies = np.arange(len(rows)), [hashing.content_hash(side.vectors) for side in sides]
         while not np.array_equal(leaders, merged := _first_of_equal(leaders, copies)):
@@ -59,7 +59,8 @@ class Split:
             )
         targets, classes = _numbers(texts, label, held) if continuous else _classes(texts, label)
         groups = {
-            ("slice", at): np.array(each.keys)[each.codes(rows.columns)[held]] for at, each in enumerate(slicings)
+            ("slice", at): np.array(each.keys, object)[each.codes(rows.columns)[held]]
+            for at, each in enumerate(slicings)
         }
         return Split(
             rows.keys, targets, classes, held, half[held], groups | ({("label", 0): texts[held]} if classes else {})
@@ -194,7 +195,7 @@ def _classes(texts: np.ndarray, label: str) -> tuple[np.ndarray, int]:
 
 def _numbers(texts: np.ndarray, label: str, held: np.ndarray) -> tuple[np.ndarray, int]:
     try:
-        values = texts.astype(np.float64)
+        values = np.array([float(text) for text in texts])
     except ValueError:
         raise InputError(
             f"task is regression, but the label {label!r} does not hold numbers. Leave task out."

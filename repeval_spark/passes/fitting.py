@@ -21,7 +21,7 @@ from repeval_spark.data.table import MemoryTable, SparkTable, Table
 from repeval_spark.data.wire import Batches
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.kernels import hashing
-from repeval_spark.kernels.arrays import frame_of
+from repeval_spark.kernels.arrays import far_rows, frame_of
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import Centres, Clustering, FromColumn, NearestFitted, Predicted, text_codes
 from repeval_spark.kernels.kmeans import Sample
@@ -85,6 +85,14 @@ def fit(
     return Fitted(NearestFitted(coded.take(np.argsort(coded.keys)), names), how, len(sample))
 
 
+def led_by(far: Block, pool: Block) -> Block:
+    """A sample that misses a far row would leave it to swamp the cluster that it falls in."""
+    far = far.take(~np.isin(far.keys, pool.head(limits.EXACT_ROWS).keys))
+    if pool.cosine or not len(far):
+        return pool
+    return Block.concat([replace(each.bare(), codes=None) for each in (far, pool.take(~np.isin(pool.keys, far.keys)))])
+
+
 def repeats(settings: Settings, wanted: int) -> int:
     """How many seeds are worth fitting: one, for an estimator that takes none."""
     return wanted if settings.estimator is None or estimators.seed_parameters(settings.estimator) else 1
@@ -119,6 +127,11 @@ def predicting(table: Table, fits: list[Fitted]) -> Table:
 def _kmeans(spark: SparkSession | None, sample: Block, k: int, seed: int) -> Fitted:
     points = sample.points
     origin, scale = frame_of(points)
+    if (far := far_rows(points, k - 1)).any() and len(own := sample.take(far).distinct()) < k:
+        # Each deserves a cluster of its own, and would blur the float32 fit of the rest.
+        rest = _kmeans(spark, sample.take(~far), k - len(own), seed)
+        assert isinstance(rest.clustering, Centres)
+        return replace(rest, clustering=Centres.at(np.vstack([rest.clustering.centres, own.points]), origin, scale))
     start = sample.head(max(5_000, 8 * k)).distinct()
     if len(start) <= k:
         start = sample.distinct()

@@ -10,7 +10,7 @@ import numpy as np
 from repeval_spark import limits, progress
 from repeval_spark.data.scan import Fold
 from repeval_spark.data.table import Table
-from repeval_spark.kernels.arrays import frame_of, lifted, mirrored, spans
+from repeval_spark.kernels.arrays import far_rows, frame_of, lifted, mirrored, spans
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.cells import Cells
 from repeval_spark.kernels.kmeans import Sample
@@ -86,7 +86,8 @@ def plan_join(queries: Side, references: Side, k: int, recall: float) -> Plan:
 
 def _fit_cells(sample: Block, cells: int, k: int) -> Cells:
     """Every cell keeps at least k sampled references, so that any one probe fills a query's list."""
-    centres = Sample(sample.points).iterate(sample.distinct().head(cells).points, 8)
+    near = sample.take(~far_rows(sample.points, cells))
+    centres = Sample(near.points).iterate(near.distinct().head(cells).points, 8)
     sizes = np.bincount(Cells(centres).of(sample.points), minlength=len(centres))
     return Cells(centres[sizes >= min(k, sizes.max())] if sizes.max() >= k else centres[:1])
 

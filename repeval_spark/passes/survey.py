@@ -11,7 +11,7 @@ import numpy as np
 from repeval_spark import limits
 from repeval_spark.data.scan import Exchange, Fold, Part, Parts
 from repeval_spark.data.table import MemoryTable, SparkTable, Table, measure_dimension, source_changed
-from repeval_spark.errors import InputError
+from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels.arrays import runs
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.hashing import content_hash
@@ -125,9 +125,11 @@ def _refuse_corrupt(health: Health, defects: Defects, dimension: int, name: str,
     present = health.rows - health.faults[Fault.NULL]
     if health.corrupt <= max_invalid * present:
         return
+    if health.corrupt == defects.lengths[0] == present:
+        raise TooFewRows(f"Every vector in {name!r} is null or empty. Check the column, and any vector_format.")
     lengths = ", ".join(f"{length} in {rows:,}" for length, rows in sorted(defects.lengths.most_common(5)))
     kinds = {
-        Fault.NON_FINITE: "have a NaN, infinite or null element, or are text that is cut short or not a JSON array",
+        Fault.NON_FINITE: "have a NaN, infinite or null element, or are text that is cut short or no array",
         Fault.WRONG_LENGTH: f"do not have the usual length {dimension} (lengths seen: {lengths} rows)",
         Fault.ZERO: "are all zeros, and so have no direction for cosine distance",
     }

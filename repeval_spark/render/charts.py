@@ -13,7 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from repeval_spark.render.lookup import Lookup, printable
+from repeval_spark.progress import printable
+from repeval_spark.render.lookup import Lookup
 from repeval_spark.results import Z95, Result
 from repeval_spark.runs.record import Run
 
@@ -147,7 +148,7 @@ def _learnability(found: Lookup) -> Iterator[Drawn]:
 
 
 def _loss_curves(found: Lookup) -> Iterator[Drawn]:
-    for row in found.all("probe_loss"):
+    for row in (row for row in found.all("probe_loss") if row.value is not None):
         axes = _axes("labelled rows", "held-out loss", log_x=True)
         _lines(axes, found, "probe_loss", "size", row.params)
         for level in found.all("epsilon"):

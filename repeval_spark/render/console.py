@@ -9,7 +9,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from repeval_spark.render.lookup import printable
+from repeval_spark.progress import printable
 
 WIDTH = 100  # where there is no terminal to ask
 _WORDS = ("better", "note", "outcome", "trend", "group", "what it is", "what it does", "what it reads")

@@ -1,10 +1,12 @@
 """What a run found, in sentences, most urgent first."""
 
 from collections.abc import Iterator
+from datetime import timedelta
+from itertools import repeat
 
 import numpy as np
 
-from repeval_spark.kernels.health import Fault
+from repeval_spark.kernels.health import Fault, id_text, norms_of
 from repeval_spark.metrics.twin import REPRODUCIBLE
 from repeval_spark.render.lookup import Lookup, figure
 from repeval_spark.results import Result, number
@@ -12,6 +14,7 @@ from repeval_spark.runs.record import Run
 
 _FEW_ROWS_A_CLUSTER = 50
 _NAMED = 3
+_STALE = timedelta(days=7)  # where no window says how often data should arrive
 _NOTABLE = 0.01  # a smaller loss can come from a solver's tolerance alone
 
 
@@ -21,7 +24,11 @@ def heading(run: Run) -> list[str]:
     for side, source in zip(("Old: ", "New: ") if run.comparing else ("",), run.sources, strict=True):
         data = source.dataset
         facts = [data.source_name + ("" if source.version is None else f" (version {source.version})")]
-        roles = {"embedding": data.embedding if run.healths else None, "label": data.label, "cluster": data.cluster}
+        roles = {
+            "embedding": data.embedding_name if run.healths else None,
+            "label": data.label,
+            "cluster": data.cluster,
+        }
         facts += [f"{role} {value}" for role, value in (roles | {"where": data.where}).items() if value]
         lines.append(side + ", ".join(facts))
     window = [f"window {run.window}"] if run.window else []
@@ -29,7 +36,7 @@ def heading(run: Run) -> list[str]:
 
 
 def findings(run: Run, found: Lookup) -> list[str]:
-    sections = (_verdict, _coverage, _checks, _losses, _sweep, _clusters, _labels, _twin, _probes)
+    sections = (_verdict, _coverage, _times, _checks, _remarks, _losses, _sweep, _clusters, _labels, _twin, _probes)
     return [sentence for section in sections for sentence in section(run, found)]
 
 
@@ -72,15 +79,16 @@ def _coverage(run: Run, found: Lookup) -> Iterator[str]:
             f"side's {old.rows:,} rows and {_percent(new.usable, new.rows)} of the new side's {new.rows:,}."
         )
     elif run.healths:
-        health = run.healths[0]
+        health, where = run.healths[0], " in the window" if run.window else ""
         reasons = {"have no vector (null)": health.faults[Fault.NULL], "have a corrupt vector": health.corrupt}
         left_out = " and ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows)
         if left_out:
             share = _percent(health.usable, health.rows)
-            yield f"Scored on only {health.usable:,} of {health.rows:,} rows ({share}): {left_out}."
+            yield f"Scored on only {health.usable:,} of {health.rows:,} rows{where} ({share}): {left_out}."
         else:
             dimension = found.value("dimension")
-            yield f"Scored all {health.usable:,} rows" + (f" of {dimension:,.0f} dimensions." if dimension else ".")
+            size = f" of {dimension:,.0f} dimensions" if dimension else ""
+            yield f"Scored {'the' if run.window or run.superseded else 'all'} {health.usable:,} rows{size}{where}."
     if run.superseded:
         yield f"Only each id's latest row counts; {run.superseded:,} earlier rows were left out."
     if noise := found.value("noise_rows"):
@@ -90,6 +98,32 @@ def _coverage(run: Run, found: Lookup) -> Iterator[str]:
         nulls.sort(key=lambda row: -(row.value or 0) / (row.n_rows or 1))
         told = ", ".join(f"{row.key} ({_percent(row.value or 0, row.n_rows or 1)})" for row in nulls[:_NAMED])
         yield f"Vectors are missing most in {told}."
+
+
+def _times(run: Run, _: Lookup) -> Iterator[str]:
+    sides = ("Old side: ", "New side: ") if len(run.timelines) > 1 else ("",)
+    for side, (timeline, outside) in zip(sides, run.timelines, strict=False):
+        reasons = {"have no time": timeline.undated, "are dated more than a day in the future": timeline.future}
+        reasons |= {"are from before or after it": outside if run.window else 0}
+        if told := ", ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows):
+            fate = "these are not in the window" if run.window else "these count, though no window could hold them"
+            yield f"{side}Of the source's {timeline.rows:,} rows, {fate}: {told}."
+        if timeline.latest and timeline.age and timeline.age > max(run.settings.window or _STALE, timedelta(days=2)):
+            yield f"{side}The data is {timeline.age.days:,} days old. Its latest row: {timeline.latest:%Y-%m-%d}."
+
+
+def _remarks(run: Run, _: Lookup) -> Iterator[str]:
+    yield from run.remarks
+    for side, health in zip((" old", " new") if run.comparing else ("",), run.healths, strict=False):
+        if len(far := health.far_rows.head(_NAMED)):
+            ids = [f"id {id_text(each)}" for each in far.columns["id"].to_pylist()] if "id" in far.columns else []
+            told = ", ".join(
+                f"{name} ({norm:.3g})" for name, norm in zip(ids or repeat("a row"), norms_of(far), strict=False)
+            )
+            yield (
+                f"Some{side} vectors are far longer than the usual {health.usual_norm:.3g}, and dominate the figures "
+                f"that measure spread, such as rankme: {told}. Check them, or leave them out with where."
+            )
 
 
 def _checks(run: Run, found: Lookup) -> Iterator[str]:
@@ -118,7 +152,7 @@ def _sweep(run: Run, found: Lookup) -> Iterator[str]:
 def _clusters(run: Run, found: Lookup) -> Iterator[str]:
     if run.comparing:
         return
-    if clusters := found.one("clusters"):
+    if (clusters := found.one("clusters")) and clusters.value is not None:
         yield f"{figure(clusters)} clusters, from {clusters.text}."
     if row := found.one("silhouette") or found.one("silhouette_squared"):
         yield _against_random(row, found)
@@ -175,6 +209,8 @@ def _twin(run: Run, found: Lookup) -> Iterator[str]:
 
 def _probes(run: Run, found: Lookup) -> Iterator[str]:
     for row in [] if run.comparing else found.all("sample_complexity"):
+        if row.value is None:
+            continue
         level = next((each.value for each in found.all("epsilon") if row.has_options(each.options)), None)
         goal = f"a loss of {number(level)}" if level else f"epsilon {row.options['epsilon']}"
         outcome = f"has not reached {goal} at" if row.kind == "lower_bound" else f"reaches {goal} with about"

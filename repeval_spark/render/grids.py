@@ -51,7 +51,10 @@ def trend_grids(trend: pd.DataFrame) -> Iterator[Grid]:
             for column, cell in zip(columns.values(), [*cells, _sparkline(rows["value"])], strict=True):
                 column.append(cell)
         first, last = (f"{moment:%Y-%m-%d}" for moment in runs["as_of"].iloc[[0, -1]])
-        yield Grid.of(f"{name} (series {series}): {runs['run_id'].nunique()} runs, {first} to {last}", columns)
+        filters = list(runs["where"].dropna().unique())
+        where = f", where {'; '.join(filters[-3:])}{' and others' * (len(filters) > 3)}" if filters else ""
+        many = len(runs[["run_id", "where", "as_of"]].drop_duplicates())
+        yield Grid.of(f"{name} (series {series}){where}: {many} runs, {first} to {last}", columns)
 
 
 def _sparkline(values: pd.Series) -> str:

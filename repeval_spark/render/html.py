@@ -7,10 +7,11 @@ import jinja2
 import pandas as pd
 
 from repeval_spark.metrics import METRICS
+from repeval_spark.progress import printable
 from repeval_spark.render.charts import charts
 from repeval_spark.render.findings import findings, heading
 from repeval_spark.render.grids import grids
-from repeval_spark.render.lookup import Lookup, printable
+from repeval_spark.render.lookup import Lookup
 from repeval_spark.render.terminal import LEGEND
 from repeval_spark.results import Result
 from repeval_spark.runs.record import Run

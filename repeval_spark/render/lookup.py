@@ -1,6 +1,5 @@
 """Finding rows among a run's results, and writing figures for people."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -45,9 +44,3 @@ def figure(row: Result | None, error: bool = True) -> str:
     if error and row.std_error is not None and row.kind == "estimate":
         spread = f" ± {row.std_error:,.0f}" if row.std_error >= 100 else f" ± {row.std_error:.2g}"
     return _SIGNS.get(row.kind, "") + text + spread
-
-
-def printable(text: str) -> str:
-    """Users' text with control and direction characters spelt out, so that it cannot drive a terminal."""
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(each)[1:-1] if unicodedata.category(each) in hidden else each for each in text)

@@ -6,10 +6,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from repeval_spark.progress import printable
 from repeval_spark.render.console import tables
 from repeval_spark.render.findings import findings, heading
 from repeval_spark.render.grids import grids
-from repeval_spark.render.lookup import Lookup, printable
+from repeval_spark.render.lookup import Lookup
 from repeval_spark.results import Result
 from repeval_spark.runs.record import Run
 

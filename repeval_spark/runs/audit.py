@@ -10,15 +10,18 @@ from typing import Any
 
 from repeval_spark import estimators, limits, progress
 from repeval_spark.data.census import Census
+from repeval_spark.data.markers import label_remarks
 from repeval_spark.data.rows import Rows
 from repeval_spark.data.scan import Fold, Part
 from repeval_spark.data.table import Table
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import FromColumn
+from repeval_spark.kernels.health import Fault
 from repeval_spark.metrics import Metric, apply, needs_of
 from repeval_spark.metrics.geometry import neighborhoods_of
-from repeval_spark.metrics.health import Intake
+from repeval_spark.metrics.health import Intake, Timeline
+from repeval_spark.metrics.registry import Only, named
 from repeval_spark.passes import fitting, partitions, samples
 from repeval_spark.passes.contingency import MOST_LABELS, Contingency
 from repeval_spark.passes.distances import needs_pairs
@@ -26,10 +29,10 @@ from repeval_spark.passes.fitting import Fitted
 from repeval_spark.passes.partitions import Measured
 from repeval_spark.passes.slices import Slicing, find_slicings
 from repeval_spark.passes.survey import Survey, label_counts, non_null, summary_parts, survey
-from repeval_spark.results import Result
+from repeval_spark.results import Result, count, undefined
 from repeval_spark.runs import baseline, sweep
 from repeval_spark.runs.scoring import Scored, score, strata_for
-from repeval_spark.runs.selection import fractional_label, without_external
+from repeval_spark.runs.selection import fractional_label, without
 from repeval_spark.settings import Settings
 
 _FEW_WHOLE_VALUES = 100  # a floating-point label with so few values, all whole, holds classes
@@ -46,6 +49,7 @@ class Request:
     repeat: int = 0  # which clustering seed
     audited: bool = True  # False for one of several repeated fits
     k: int | None = None  # in a comparison, the other side's; it replaces a default or suggested k
+    timeline: Timeline | None = None
 
     @property
     def twin_metrics(self) -> list[Metric]:
@@ -83,6 +87,9 @@ class Labels:
     values: Sequence[str] | None  # None: there is no label, or it has too many values to list
     continuous: bool
 
+    def remarks(self, name: str) -> list[str]:
+        return [] if self.continuous else list(label_remarks(name, self.values or ()))
+
 
 @dataclass(eq=False)
 class Audit:
@@ -104,8 +111,8 @@ class Audit:
 
 def audit(table: Table, census: Census, request: Request) -> Audit:
     slicings, labels = find_slicings(table, request.rows.slices), _labels(table, request)
-    if labels.continuous:  # counting a quantity's values as classes gives scores that mean nothing
-        request = replace(request, metrics=without_external(request.metrics, request.settings))
+    lacking: Only = "classes" if labels.continuous else "quantity"
+    request = replace(request, metrics=without(lacking, request.metrics, request.settings))
     settings, needs, rows = request.settings, request.needs, request.rows
     given = (
         given_clustering(table, required="partition" in needs) if rows.has("cluster") and request.clustered else None
@@ -117,25 +124,49 @@ def audit(table: Table, census: Census, request: Request) -> Audit:
     if given:  # an existing clustering is measured in the first pass
         table, parts = partitions.coded(table, [given]), parts | partitions.partition_parts([given], strata)
     progress.step("Checking the vectors", table.rows)
-    first = survey(table, rows.dataset.embedding, settings.max_invalid, _pool_rows(table, request, labels), parts)
+    first = survey(table, rows.dataset.embedding_name, settings.max_invalid, _pool_rows(table, request, labels), parts)
     usable = first.health.usable
+    done = Audit(first, slicings, labels)
     if usable < 2:
-        raise TooFewRows(
-            f"Only {usable} of {first.health.rows:,} rows has a usable vector. An audit needs at least two."
-        )
+        return _unscored(done, census, request)
     if "labelled" in first.found and not first.found["labelled"]:
         raise InputError(f"No usable row has a label in {rows.dataset.label!r}. Check the column, and any join.")
-    done = Audit(first, slicings, labels)
     done.k = _choose_k(request, first, labels, given)
     gaussian = baseline.Gaussian(first.pool, settings.seed) if first.pool is not None else None
     if request.clustered:
         done.results += _cluster_results(done, request, given, strata, gaussian)
     done.results += _table_results(done, census, request, gaussian)
+    watched = any("max_drop" in rule.tests for rule in settings.checks)
+    if (
+        done.k
+        and len(settings.k or ()) != 1
+        and (request.clustered or request.twin_metrics)
+        and ((watched and given) or not rows.has("cluster"))
+    ):
+        done.results.append(named("default_k", count(done.k, usable)))
     if "curves" in needs:
         gathered = first.found.pop("labelled sample", None)
         done.labelled = samples.sample_from(
             done.table, gathered, settings.probe_rows, first.found["labelled"], samples.labelled
         )
+    return done
+
+
+def _unscored(done: Audit, census: Census, request: Request) -> Audit:
+    """A window with no vectors is the very thing that a scheduled audit must report and fail its checks on."""
+    health, name = done.survey.health, request.rows.dataset.embedding_name
+    if not request.settings.window or request.rows.has("partner"):
+        if health.faults[Fault.NULL] == health.rows:
+            raise TooFewRows(f"Every vector in {name!r} is null or empty. Check the column, and any where filter.")
+        raise TooFewRows(
+            f"Only {health.usable} of {health.rows:,} rows has a usable vector. An audit needs at least two."
+        )
+    done.survey.found.setdefault("distinct", health.usable)
+    done.results = _table_results(
+        done, census, replace(request, metrics=[m for m in request.metrics if m.group == "health"]), None
+    )
+    reason = undefined("the window has fewer than two usable vectors", health.usable)
+    done.results += [named(each.name, reason) for each in request.metrics if each.group != "health"]
     return done
 
 
@@ -159,15 +190,21 @@ def given_clustering(table: Table, required: bool) -> Fitted | None:
 
 def _labels(table: Table, request: Request) -> Labels:
     rows, task = request.rows, request.settings.task
-    wanted = request.needs & {"counts", "curves"} or not (request.settings.k or rows.has("cluster"))
+    wanted = request.needs & {"counts", "curves"} or (
+        (request.clustered or request.twin_metrics) and not (request.settings.k or rows.has("cluster"))
+    )
     if not rows.has("label") or not wanted:
         return Labels(None, False)
     values = table.distinct("label", MOST_LABELS)
     if task is None and fractional_label(rows):
-        classes = (
-            values is not None and len(values) <= _FEW_WHOLE_VALUES and all(float(each).is_integer() for each in values)
-        )
-        return Labels(values, not classes)
+        whole = values is not None and len(values) <= limits.CLASSES and all(float(each) % 1 == 0 for each in values)
+        if whole and len(values or ()) > _FEW_WHOLE_VALUES:
+            raise InputError(
+                f"The label {rows.dataset.label!r} holds {len(values or ()):,} whole numbers as floats, which could be "
+                "classes (pandas makes them floats when one is missing) or a quantity. Set task='classification' or "
+                "task='regression'."
+            )
+        return Labels(values, not whole)
     return Labels(values, task == "regression")
 
 
@@ -247,7 +284,8 @@ def _cluster_results(
         if request.audited:
             progress.step("Fitting the clusters")
         mllib = request.audited and not swept
-        fits = [fitting.fit(table.spark, done.survey.sample, k, settings, request.repeat, mllib) for k in ks]
+        pool = fitting.led_by(done.survey.health.far_rows, done.survey.sample)
+        fits = [fitting.fit(table.spark, pool, k, settings, request.repeat, mllib) for k in ks]
         table = fitting.predicting(table, fits)
         measured = partitions.refine(table, fits, strata, settings.cosine)
         done.coded = partitions.coded(table, [measured[0].fitted])
@@ -277,6 +315,9 @@ def _table_results(done: Audit, census: Census, request: Request, gaussian: base
         first.health.rows + census.superseded, census.duplicate_ids, census.superseded, done.table.dimension
     )
     summaries |= {"health": first.health, "intake": intake, "superseded": census.superseded, "noise": usable - assigned}
+    if request.timeline:
+        summaries["timeline"] = request.timeline
+        summaries |= {"outside": request.timeline.outside(intake.rows)} if request.settings.window else {}
     results = []
     if "neighborhoods" in request.needs:
         summaries["neighborhoods"] = neighborhoods = neighborhoods_of(first.sample, len(first.sample) == usable)

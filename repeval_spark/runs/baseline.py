@@ -11,6 +11,7 @@ from scipy import sparse
 
 from repeval_spark import limits
 from repeval_spark.kernels import hashing
+from repeval_spark.kernels.arrays import far_rows
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts
 from repeval_spark.kernels.moments import Comoments
@@ -33,7 +34,8 @@ class Gaussian:
 
     @cached_property
     def _shape(self) -> tuple[np.ndarray, np.ndarray]:
-        moments = Comoments.of(self.like.head(limits.EXACT_ROWS).points)
+        points = self.like.head(limits.EXACT_ROWS).points
+        moments = Comoments.of(points[~far_rows(points, len(points) // 100 + 1)])
         return moments.left_mean, moments.root().astype(np.float32)
 
     def draw(self, rows: int, *purpose: object) -> Block:

@@ -76,7 +76,17 @@ def differences(results: Sequence[Result], errors: Mapping[Place, float]) -> lis
 def _on_half(side: Audit, request: Request, repeat: int) -> dict[Place, float]:
     pool = side.survey.sample.head(2 * _HALF_ROWS)
     half = pool.take(np.sort(np.argsort(pool.draw("half", repeat))[: len(pool) // 2]))
-    settings = replace(request.settings, baseline=False, k=(side.k,) if side.k else None)
+    settings = replace(
+        request.settings,
+        baseline=False,
+        k=(side.k,) if side.k else None,
+        window=None,
+        train_window=None,
+        season=None,
+        until=None,
+        backtest=1,
+    )
+    settings = replace(settings, task=settings.task or ("regression" if side.labels.continuous else "classification"))
     metrics = [each for each in request.metrics if each.group != "external" or _enough_labels(half, side)]
     request = Request(request.rows, settings, metrics, repeat=repeat, audited=False)
     results = audit(MemoryTable(side.table.spark, half, side.table.fields), Census(len(half)), request).results

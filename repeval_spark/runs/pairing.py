@@ -1,7 +1,8 @@
 """Pairing the rows of two embeddings: side by side in one table, or joined by id."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -9,12 +10,13 @@ from pyspark.sql import functions as F
 from repeval_spark.data import columns
 from repeval_spark.data.census import Census, with_keys
 from repeval_spark.data.keeper import Keeper
-from repeval_spark.data.rows import Rows, comparable, read_rows, without_noise
+from repeval_spark.data.rows import Rows, comparable, read_rows
 from repeval_spark.data.snapshot import open_snapshot
 from repeval_spark.data.table import Table, open_table
 from repeval_spark.data.times import Window
-from repeval_spark.dataset import Dataset
+from repeval_spark.dataset import Dataset, mentions
 from repeval_spark.errors import InputError
+from repeval_spark.metrics.health import Timeline
 from repeval_spark.runs.preparation import counted, in_reach
 from repeval_spark.settings import Settings
 
@@ -34,6 +36,7 @@ class Paired:
 def read_sides(spark: SparkSession, old: Dataset, new: Dataset, settings: Settings) -> list[Rows]:
     """One `Rows` if the two are columns of one table; else one for each."""
     if _one_table(old, new):
+        old = old if old.unlabelled is not None else replace(old, unlabelled=new.unlabelled)
         sides = [read_rows(spark, old, settings.slice_by, beside=new)]
     else:
         # Labels and slices are shared, so one side is enough to supply them.
@@ -41,12 +44,12 @@ def read_sides(spark: SparkSession, old: Dataset, new: Dataset, settings: Settin
         label = new if new.label and not old.label else old
         if old.label and old.label == new.label:
             label = _holders(spark, old.label, old, new)[0]
-        sides = []
+        sides, now = [], datetime.now(UTC)
         for data in (old, new):
             slices = [name if data in each else None for name, each in zip(settings.slice_by, holders, strict=True)]
             own = replace(data, label=data.label if data is label else None)
             own = own if own.label or own.cluster or any(slices) else replace(own, join=None, join_on=None)
-            sides.append(replace(read_rows(spark, own, slices), slices=settings.slice_by))
+            sides.append(replace(read_rows(spark, own, slices, now=now), slices=settings.slice_by))
             if not sides[-1].has("id"):
                 raise InputError(f"Two tables are paired by id, and {data.source_name} has none. Set id on both sides.")
     if not all(each.has("vector") for each in sides) or (len(sides) == 1 and not sides[0].has("partner")):
@@ -61,12 +64,15 @@ def schema_of(sides: list[Rows]) -> list[Rows]:
 
 
 def pair(
-    sides: list[Rows], new: Dataset, until: datetime | None, window: Window | None, settings: Settings, keeper: Keeper
+    sides: list[Rows],
+    new: Dataset,
+    until: datetime | None,
+    window: Window | None,
+    timelines: list[Timeline | None],
+    settings: Settings,
+    keeper: Keeper,
 ) -> list[Paired]:
-    reaches = [in_reach(each, settings, until, keeper) for each in sides]
-    reaches = [
-        without_noise(without_noise(each, settings.noise), settings.noise, "partner_cluster") for each in reaches
-    ]
+    reaches = [in_reach(each, settings, until, times, keeper) for each, times in zip(sides, timelines, strict=True)]
     current = [counted(each, window) for each in reaches]
     if len(sides) == 1:
         both, censuses = with_keys(*current[0]).kept(keeper), [current[0][1]] * 2
@@ -100,7 +106,7 @@ def _one_table(old: Dataset, new: Dataset) -> bool:
     def same(left: object, right: object) -> bool:
         return left == right if isinstance(left, str) and isinstance(right, str) else left is right
 
-    fields = ("id", "time", "where", "version", "join_on")
+    fields = ("id", "time", "where", "version", "join_on", "join_version")
     alike = all(getattr(old, name) == getattr(new, name) for name in fields)
     return alike and same(old.source, new.source) and same(old.join, new.join)
 
@@ -109,8 +115,11 @@ def _holders(spark: SparkSession, column: str, old: Dataset, new: Dataset) -> li
     """The sides that have the column; if neither does, the old one, which will then say so."""
 
     def has(data: Dataset) -> bool:
-        sources = [(data.source, data.version), *([(data.join, None)] if data.join is not None else [])]
-        return any(columns.look_up(open_snapshot(spark, *source).frame, column) for source in sources)
+        sources = [(data.source, data.version), *([(data.join, data.join_version)] if data.join is not None else [])]
+        return any(
+            columns.look_up(open_snapshot(spark, *source, partial(mentions, column)).frame, column)
+            for source in sources
+        )
 
     return list(filter(has, (old, new))) or [old]
 
@@ -131,7 +140,7 @@ def _joined(old: Rows, new: Rows) -> Rows:
 
     frames = join(old.frame, new.frame), join(old.origin, new.origin)
     dataset = replace(old.dataset, label=old.dataset.label or new.dataset.label)
-    return Rows(*frames, dataset, old.snapshots + new.snapshots, old.slices, costly=True)
+    return Rows(*frames, dataset, old.snapshots + new.snapshots, old.slices, old.opened, costly=True)
 
 
 def _side(both: Rows, new: bool) -> Rows:

@@ -7,10 +7,12 @@ from datetime import datetime
 from repeval_spark.data import times
 from repeval_spark.data.census import Census, take_census, with_keys
 from repeval_spark.data.keeper import Keeper
+from repeval_spark.data.markers import without_markers
 from repeval_spark.data.rows import Rows
 from repeval_spark.data.table import Table, open_table
 from repeval_spark.data.times import Window
 from repeval_spark.errors import TooFewRows
+from repeval_spark.metrics.health import Timeline
 from repeval_spark.settings import Settings
 
 
@@ -24,20 +26,22 @@ def window_pairs(settings: Settings, until: datetime) -> list[tuple[Window, Wind
     return pairs
 
 
-def find_until(settings: Settings, *sides: Rows) -> datetime | None:
-    """Where the latest window ends, if there are windows; for a comparison, where both sides reach."""
+def place_in_time(settings: Settings, *sides: Rows) -> tuple[datetime | None, list[Timeline | None]]:
+    """Where the latest window ends, if there are windows: for a comparison, where both sides reach."""
+    timelines = []
     for rows in sides:
         times.check_time_text(rows)
-    if settings.window is None:
-        return None
-    return settings.until or min(times.default_until(rows) for rows in sides)
+        timelines.append(times.read_timeline(rows, bool(settings.window), settings.until) if rows.has("time") else None)
+    if settings.window is None or settings.until:
+        return settings.until, timelines
+    return min(times.default_until(*each) for each in zip(sides, filter(None, timelines), strict=True)), timelines
 
 
-def in_reach(rows: Rows, settings: Settings, until: datetime | None, keeper: Keeper) -> Rows:
+def in_reach(rows: Rows, settings: Settings, until: datetime | None, timeline: Timeline | None, keeper: Keeper) -> Rows:
     """The rows that some window covers, kept if they must be."""
-    if until is not None:
-        rows = times.within(rows, Window(window_pairs(settings, until)[-1][0].start, until))
-    return rows.kept(keeper) if rows.has("vector") else rows
+    if until and timeline:
+        rows = times.within(rows, Window(window_pairs(settings, until)[-1][0].start, min(until, timeline.horizon)))
+    return without_markers(rows.kept(keeper) if rows.has("vector") else rows, settings.noise)
 
 
 def counted(rows: Rows, window: Window | None, count_ids: bool = True) -> tuple[Rows, Census]:

@@ -16,6 +16,7 @@ from repeval_spark.data.rows import Rows
 from repeval_spark.data.times import Window
 from repeval_spark.dataset import Dataset
 from repeval_spark.kernels.health import Health
+from repeval_spark.metrics.health import Timeline
 from repeval_spark.results import Result
 from repeval_spark.settings import Settings, recorded, series_of
 
@@ -37,11 +38,11 @@ class Source:
         times = tuple(each.committed for each in rows.snapshots)
         columns = () if isinstance(dataset.source, str) else tuple(sorted(rows.snapshots[0].frame.columns))
         joined = versions[1] if len(versions) > 1 else None
-        return Source(dataset, versions[0], joined, None not in versions, locations, times, columns)
+        return Source(dataset, versions[0], joined, rows.pinned and None not in versions, locations, times, columns)
 
     @property
     def title(self) -> str:
-        return ":".join(filter(None, (self.dataset.source_name, self.dataset.embedding)))
+        return ":".join(filter(None, (self.dataset.source_name, self.dataset.embedding_name)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,8 @@ class Run:
     superseded: int = 0
     assignments: Callable[[], DataFrame] | None = None
     maps: Mapping[str, Callable[[], Map]] = field(default_factory=dict)  # by variant
+    timelines: Sequence[tuple[Timeline, int]] = ()  # of each source, with the rows outside the window
+    remarks: Sequence[str] = ()
     run_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     fresh_id: str = field(default_factory=lambda: uuid4().hex)
 

@@ -8,9 +8,18 @@ from repeval_spark import estimators
 from repeval_spark.data.rows import Rows
 from repeval_spark.errors import InputError
 from repeval_spark.metrics import GROUPS, METRICS, Metric
+from repeval_spark.metrics.registry import Only
 from repeval_spark.settings import Settings
 
 _DEFAULT = ("health", "geometry", "internal", "learnability")
+_LACKS: dict[Only, str] = {
+    "time": "it needs time, the column that says when each row arrived.",
+    "window": "it needs window, such as window='7 days'.",
+    "classes": "it needs classes, and this label is a continuous quantity. Use probe_r2, or set "
+    "task='classification' to count each value as a class.",
+    "quantity": "it needs a continuous label, and this one holds classes. Use probe_accuracy, or set "
+    "task='regression' if it is a quantity.",
+}
 
 
 def select_metrics(rows: Rows, settings: Settings, also: tuple[str, ...] = ()) -> list[Metric]:
@@ -26,6 +35,8 @@ def select_metrics(rows: Rows, settings: Settings, also: tuple[str, ...] = ()) -
         names = {*settings.metrics, *(possible if "all" in settings.metrics else ())}
     names |= {*also, *(rule.metric for rule in settings.checks)}
     chosen = [each for each in METRICS.values() if each.formula and {each.name, each.group} & names]
+    chosen = chosen if rows.has("time") else without("time", chosen, settings)
+    chosen = chosen if settings.window else without("window", chosen, settings)
     for each in chosen:
         if obstacles[each.group]:
             raise InputError(f"{each.name if each.name in names else each.group} {obstacles[each.group]}")
@@ -40,25 +51,26 @@ def check_rules(settings: Settings, comparing: bool) -> None:
         group = METRICS[rule.metric].group
         if group == "compare" and not comparing:
             raise InputError(f"A check on {rule.metric} needs a comparison. Use compare, or remove the check.")
-        if group == "sweep" and len(settings.k or ()) < 2:
+        if group == "sweep" and rule.metric != "default_k" and len(settings.k or ()) < 2:
             raise InputError(f"A check on {rule.metric} needs a sweep. Give k as a list, or remove the check.")
         if "beats_baseline" in rule.tests and not settings.baseline:
             raise InputError("A beats_baseline check needs the baseline. Set baseline to true, or remove the check.")
 
 
-def without_external(metrics: Sequence[Metric], settings: Settings) -> list[Metric]:
-    """For a continuous label. An error if the user asked for one of them by name."""
+def without(lacking: Only, metrics: Sequence[Metric], settings: Settings) -> list[Metric]:
+    """Drop the metrics that need what the table lacks. An error if the user asked for one, or for a group of them."""
     asked = {*(settings.metrics or ()), *(rule.metric for rule in settings.checks), settings.decide_by}
-    if any({each.name, each.group} & asked for each in metrics if each.group == "external"):
-        raise InputError(
-            "The external metrics need classes, and this label is a continuous quantity. Use the probe group, or set "
-            "task='classification' to count each value as a class."
-        )
-    return [each for each in metrics if each.group != "external"]
+    kept = [each for each in metrics if each.only != lacking]
+    groups = {each.group for each in kept}
+    for each in metrics:
+        if each.only == lacking and (each.name in asked or each.group in asked - groups):
+            raise InputError(f"{each.name if each.name in asked else each.group} does not apply: {_LACKS[lacking]}")
+    return kept
 
 
 def fractional_label(rows: Rows) -> bool:
-    return rows.has("label") and isinstance(rows.type_of("label"), T.FractionalType)
+    kind = rows.type_of("label")
+    return isinstance(kind, T.FractionalType) and getattr(kind, "scale", 1) > 0
 
 
 def _obstacle(group: str, rows: Rows, settings: Settings) -> str | None:
@@ -74,9 +86,13 @@ def _obstacle(group: str, rows: Rows, settings: Settings) -> str | None:
     return None
 
 
-def _check_combination(rows: Rows, settings: Settings) -> None:
+def require_time(rows: Rows, settings: Settings) -> None:
     if settings.window and not rows.has("time"):
         raise InputError("window needs time, the column that says when each row arrived.")
+
+
+def _check_combination(rows: Rows, settings: Settings) -> None:
+    require_time(rows, settings)
     if rows.has("cluster") and len(settings.k or ()) > 1:
         raise InputError("A list of k fits new clusters, and cluster judges existing ones. Give only one of them.")
     if settings.estimator is not None and settings.k:

@@ -45,7 +45,7 @@ def over_windows(
     def period(window: Window) -> Period:
         if window not in periods:
             table = latest if latest and window == pairs[0][1] else prepare(rows, window, settings, keeper)[0]
-            periods[window] = Period.of(table, f"The window {window}", rows.dataset.embedding, k, settings)
+            periods[window] = Period.of(table, f"The window {window}", rows.dataset.embedding_name, k, settings)
         return periods[window]
 
     results = []

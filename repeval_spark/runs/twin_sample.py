@@ -155,6 +155,6 @@ def _hint(rows: Block) -> str:
         labels = Counter(rows.columns["label"].drop_null().to_pylist())
         parts += [f"mostly {label}" for label, times in labels.most_common(1) if 2 * times > labels.total()]
     if "id" in rows.columns:
-        central = int(squared_norms(rows.points - rows.points.mean(axis=0)).argmin())
+        central = int(squared_norms(rows.points - rows.points.mean(axis=0, dtype=np.float64)).argmin())
         parts.append(f"around id {id_text(rows.columns['id'][central].as_py())}")
     return f" ({', '.join(parts)})" if parts else ""
