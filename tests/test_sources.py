@@ -218,7 +218,7 @@ def test_what_cannot_be_read_says_why_and_what_to_do(spark, tmp_path, forms):
         "Set vector_format": rs.Dataset(forms, "float32"),
         r"embedding='x\[0\]'": rs.Dataset(forms, "x"),
         "neither a column nor a valid SQL expression": rs.Dataset(forms, "nope(x"),
-        "Correct where or the embedding": rs.Dataset(forms, "flatten(x)", where="assert_true(c > 5) is null"),
+        "Correct where or the embedding": rs.Dataset(forms, "flatten(x)", where="to_number(b64, '9') > 0"),
         r"numpy\.load": rs.Dataset(tmp_path / "v.npy"),
         "read_csv": rs.Dataset(tmp_path / "v.csv"),
         "read_json": rs.Dataset(tmp_path / "v.json"),

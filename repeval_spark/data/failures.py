@@ -28,7 +28,7 @@ _CAUSES = {
     r"Unsupported encoding[^\n]*": "Set spark.sql.parquet.enableVectorizedReader to false for these files.",
     r"\[(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER|UNREADABLE_FILE)[^\n]*": "Repair or remove that file.",
     r"\[[A-Z_.]+\][^\n]*SQLSTATE: (?:22|P0)": _OWN_SQL,  # the standard's class of data exceptions
-    r"\[(?:CAST_INVALID_INPUT|DIVIDE_BY_ZERO|INVALID_ARRAY_INDEX|ARITHMETIC_OVERFLOW)[^\n]*": _OWN_SQL,
+    r"\[(?:CAST_INVALID_INPUT|DIVIDE_BY_ZERO|INVALID_ARRAY_INDEX|ARITHMETIC_OVERFLOW|INVALID_FORMAT)[^\n]*": _OWN_SQL,
 }
 
 
