@@ -21,7 +21,7 @@ test-classic: .venv/dev
 	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
 
 test-slow: .venv/dev
-	$(BIN)/pytest -q -m slow $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
 
 # Over Spark Connect, with caching and settings refused as on serverless compute. MARK= runs every test that way.
 test-connect: MARK ?= core

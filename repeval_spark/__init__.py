@@ -7,13 +7,13 @@ from repeval_spark.errors import CheckFailed, InputError
 from repeval_spark.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from repeval_spark.comparison import compare
-    from repeval_spark.dataset import Dataset
-    from repeval_spark.evaluation import evaluate
-    from repeval_spark.neighbors import nearest_neighbors
-    from repeval_spark.report import Report
-    from repeval_spark.session import local_session
-    from repeval_spark.store import history
+    from repeval_spark.options.dataset import Dataset
+    from repeval_spark.report.report import Report
+    from repeval_spark.report.store import history
+    from repeval_spark.spark.session import local_session
+    from repeval_spark.studies.audit import evaluate
+    from repeval_spark.studies.compare import compare
+    from repeval_spark.studies.neighbors import nearest_neighbors
 
 __all__ = [
     "CheckFailed",
@@ -30,13 +30,13 @@ __all__ = [
 
 # Loaded on first use: every Python worker imports this package, and needs only its kernels.
 _HOMES = {
-    "Dataset": "dataset",
-    "Report": "report",
-    "compare": "comparison",
-    "evaluate": "evaluation",
-    "history": "store",
-    "local_session": "session",
-    "nearest_neighbors": "neighbors",
+    "Dataset": "options.dataset",
+    "Report": "report.report",
+    "compare": "studies.compare",
+    "evaluate": "studies.audit",
+    "history": "report.store",
+    "local_session": "spark.session",
+    "nearest_neighbors": "studies.neighbors",
 }
 
 

@@ -1,11 +1,15 @@
 """One Spark session for all tests: classic, or with --connect, Spark Connect as strict as serverless compute."""
 
 import itertools
+from copy import copy
 
 import pytest
 from threadpoolctl import threadpool_limits
 
 from repeval_spark.cli import main
+from repeval_spark.engine.planner import SUMMARIES
+from repeval_spark.metrics import GROUPS, METRICS
+from repeval_spark.studies import compare  # noqa: F401  (declares the studies' summaries before any test saves them)
 from tests import sessions
 from tests.tables import arrow, write_delta
 
@@ -52,6 +56,16 @@ def _one_thread():
 def unpinned(connect, tmp_path):
     """The settings that a DataFrame or view needs in this session."""
     return {"scratch": str(tmp_path / "scratch")} if connect else {}
+
+
+@pytest.fixture
+def registry():
+    """Forget the metrics, groups and summaries that a test declares."""
+    before = [(each, {name: copy(value) for name, value in each.items()}) for each in (METRICS, GROUPS, SUMMARIES)]
+    yield
+    for each, held in before:
+        each.clear()
+        each.update(held)
 
 
 @pytest.fixture

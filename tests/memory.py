@@ -3,15 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from repeval_spark.data.table import MemoryTable
+from repeval_spark.engine.planner import Subject, measure
+from repeval_spark.engine.roles import Roles
+from repeval_spark.engine.table import MemoryTable
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block
-from repeval_spark.kernels.clusterings import FromColumn
 from repeval_spark.metrics import METRICS, needs_of
-from repeval_spark.passes import partitions
-from repeval_spark.passes.fitting import Fitted
-from repeval_spark.runs import scoring
-from repeval_spark.settings import Settings
+from repeval_spark.metrics.registry import results_of
+from repeval_spark.options.settings import Settings
 
 
 def block(vectors, seed=0, cosine=False, **columns):
@@ -22,14 +21,17 @@ def block(vectors, seed=0, cosine=False, **columns):
     return Block(vectors, keys, cosine, texts)
 
 
+def measured(names, rows, **settings):
+    """A subject of one block, with these summaries."""
+    roles = Roles(frozenset({"vector", *rows.columns}))
+    subject = Subject(names, table=MemoryTable(rows), roles=roles, settings=Settings(**settings), platform=None)
+    measure([subject])
+    return subject
+
+
 def score(vectors, clusters, names=("internal",), seed=0, **settings):
     """{(metric, key): result} for a given clustering."""
-    settings = Settings(**settings)
     metrics = [each for each in METRICS.values() if {each.name, each.group} & set(names)]
-    table = MemoryTable(None, block(vectors, seed, settings.cosine, cluster=clusters))
-    fits, needs = [Fitted(FromColumn("cluster", sorted(set(map(str, clusters)))), "given")], needs_of(metrics)
-    measured = partitions.refine(
-        table, fits, scoring.strata_for(needs, table.rows, settings.cosine, ()), settings.cosine
-    )
-    scored = scoring.score(partitions.coded(table, fits), measured, [needs], settings)[0]
-    return {row.metric if row.key is None else (row.metric, row.key): row for row in scored.results(metrics)}
+    rows = block(vectors, seed, settings.get("distance") == "cosine", cluster=clusters)
+    results = results_of(measured(needs_of(metrics), rows, **settings), metrics)
+    return {row.metric if row.key is None else (row.metric, row.key): row for row in results}

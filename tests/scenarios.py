@@ -14,8 +14,8 @@ from tests.tables import blobs, figures, weeks, write_delta
 def write_inputs(folder):
     columns = weeks(4, 50, [None, None, "split"])
     write_delta(folder / "weeks", new=columns["embedding"][:, :3].copy(), **columns)
-    vectors, classes = blobs(22_000, 6, 4, spread=2)
-    write_delta(folder / "large", files=2, id=np.arange(22_000), embedding=vectors, label=classes)
+    vectors, classes = blobs(45_000, 6, 4, spread=2)
+    write_delta(folder / "large", files=2, id=np.arange(45_000), embedding=vectors, label=classes)
 
 
 def every_feature(spark, folder, **unpinned):

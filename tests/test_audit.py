@@ -11,14 +11,14 @@ from sklearn.datasets import load_iris
 from sklearn.mixture import GaussianMixture
 
 import repeval_spark as rs
-from repeval_spark.data import scan
-from repeval_spark.data.table import SparkTable
 from repeval_spark.metrics import METRICS
+from repeval_spark.spark import table as spark_table
+from repeval_spark.spark.table import SparkTable
 from tests.tables import assert_same_figures, blobs
 from tests.test_external import REFERENCES
 from tests.test_internal import IRIS
 
-ROWS = 24_000
+ROWS = 32_000  # past the default sample, so the table stays on Spark
 VECTORS, CLASSES = blobs(ROWS, 16, 5, spread=2.5, apart=1.5)
 LARGE = {
     "id": np.arange(ROWS),
@@ -90,7 +90,7 @@ def test_the_baseline_is_given_only_where_it_is_fair(report):
 
 
 def test_layout_changes_no_figure(spark, report, unpinned, large, monkeypatch):
-    monkeypatch.setattr(scan, "_ROWS_PER_MERGER", 5_000)  # as on a table that needs two levels of merging
+    monkeypatch.setattr(spark_table, "_ROWS_PER_MERGER", 5_000)  # as on a table that needs two levels of merging
     shuffled = spark.read.format("delta").load(large).repartition(7, "embedding")
     assert_same_figures(rs.evaluate(rs.Dataset(shuffled, label="label"), slice_by="country", **unpinned), report)
 
@@ -220,7 +220,7 @@ def test_counting_in_sql_equals_counting_in_the_pass(large, monkeypatch):
     settings = {"metrics": "external", "slice_by": "country", "baseline": False}
     in_pass = rs.evaluate(rs.Dataset(large, cluster="label", label="country"), **settings)
     assert_same_figures(rs.evaluate(rs.Dataset(large, None, cluster="label", label="country"), **settings), in_pass)
-    monkeypatch.setattr("repeval_spark.passes.contingency._MOST_CELLS", 1)
+    monkeypatch.setattr("repeval_spark.metrics.external._MOST_CELLS", 1)
     assert_same_figures(rs.evaluate(rs.Dataset(large, cluster="label", label="country"), **settings), in_pass)
 
 

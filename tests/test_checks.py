@@ -1,8 +1,8 @@
 import pytest
 
-from repeval_spark import rules
-from repeval_spark.checks import judge
 from repeval_spark.metrics.registry import named
+from repeval_spark.options import rules
+from repeval_spark.report.checks import judge
 from repeval_spark.results import Result
 
 

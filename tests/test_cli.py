@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from deltalake import DeltaTable
 
-from repeval_spark import session
-from repeval_spark.data.table import SparkTable
+from repeval_spark.spark import session
+from repeval_spark.spark.table import SparkTable
 from tests.tables import blobs
 
 
@@ -67,7 +67,12 @@ def test_compare(run, table):
 def test_a_dry_run_reads_and_writes_nothing(run, table, tmp_path, monkeypatch, command):
     monkeypatch.setattr(SparkTable, "emit", None)
     code, out, _ = run(command[0], table, *command[1:], "--dry-run", "--label", "label", "--output", tmp_path / "out")
-    assert (code, "survey" in out, "Delta version 0" in out, list(tmp_path.iterdir())) == (None, True, True, [])
+    assert (
+        code,
+        "checks the vectors" in " ".join(out.split()),
+        "Delta version 0" in out,
+        list(tmp_path.iterdir()),
+    ) == (None, True, True, [])
     assert run(command[0], table, *command[1:], "--dry-run", "--label", "lable")[0] == 2
 
 

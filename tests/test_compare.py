@@ -157,7 +157,7 @@ def test_a_new_table_with_one_window_and_no_slice_column(frame):
 
 
 def test_sparse_labels_cannot_decide_by_noise(frame, monkeypatch):
-    monkeypatch.setattr("repeval_spark.runs.differences._HALF_ROWS", 100)
+    monkeypatch.setattr("repeval_spark.studies.differences._HALF_ROWS", 100)
     table = frame(old=VECTORS, new=DAMAGED, label=[int(each) if at < 40 else None for at, each in enumerate(CLASSES)])
     report = compared(table, "old", "new", metrics="davies_bouldin", decide_by="purity")
     assert (report.verdict, report["davies_bouldin"].std_error > 0) == ("inconclusive", True)

@@ -11,8 +11,11 @@ import numpy as np
 import pytest
 import yaml
 
+import repeval_spark as rs
 from repeval_spark.cli import main
-from tests.tables import weeks
+from repeval_spark.metrics import METRICS, needs_of
+from repeval_spark.spark.table import SparkTable
+from tests.tables import LARGE, blobs, weeks
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -63,30 +66,24 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.usefixtures("_shop")
+@pytest.mark.usefixtures("_shop", "registry")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(spark, page):
-    from repeval_spark.metrics import METRICS
-
-    names, before = {"spark": spark}, dict(METRICS)
-    try:
-        for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S):
-            if language == "python":
-                exec(code, names)
-            elif language == "sql":
-                assert spark.sql(code).collect() is not None
-            elif language == "yaml":
-                Path("example.yaml").write_text(code)
-                assert (
-                    main(["audit", "shop.products", "--config", "example.yaml", "--embedding", "vector", "--dry-run"])
-                    is None
-                )
-            elif language == "sh":
-                for command in re.findall(r"^repeval (.*)", code.replace("\\\n", " "), re.M):
-                    assert main(shlex.split(command, comments=True)) is None
-    finally:
-        METRICS.clear()
-        METRICS.update(before)
+    names = {"spark": spark}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S):
+        if language == "python":
+            exec(code, names)
+        elif language == "sql":
+            assert spark.sql(code).collect() is not None
+        elif language == "yaml":
+            Path("example.yaml").write_text(code)
+            assert (
+                main(["audit", "shop.products", "--config", "example.yaml", "--embedding", "vector", "--dry-run"])
+                is None
+            )
+        elif language == "sh":
+            for command in re.findall(r"^repeval (.*)", code.replace("\\\n", " "), re.M):
+                assert main(shlex.split(command, comments=True)) is None
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
 
@@ -119,3 +116,27 @@ def test_a_notebook_runs_as_plain_python(spark, name, says, capsys):
     assert path.read_text().startswith("# Databricks notebook source\n")
     runpy.run_path(str(path))
     assert says in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("registry")
+@pytest.mark.core
+def test_the_example_metric_runs_on_spark_in_a_report_a_comparison_and_a_check(delta, monkeypatch):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)[1], {})
+    vectors = blobs(LARGE, 4)[0]
+    table = delta(id=np.arange(LARGE), old=vectors, new=vectors * np.float32([1, 1, 1, 0]))
+    scanned, real = [], SparkTable.scan
+    monkeypatch.setattr(SparkTable, "scan", lambda table, parts: scanned.append(1) or real(table, parts))
+    old, new = rs.Dataset(table, "old"), rs.Dataset(table, "new")
+    report = rs.evaluate(new, metrics="sparsity", checks={"metric": "zero_share", "max": 0.1})
+    assert (report["zero_share"].value, report.checks[0].value, "zero_share" in str(report), len(scanned)) == (
+        0.25,
+        0,
+        True,
+        1,
+    )
+    assert rs.compare(old, new, metrics="zero_share")["zero_share"].value == 0.25
+
+
+def test_the_architecture_page_lists_every_summary_that_a_metric_uses():
+    page = (ROOT / "docs/architecture.md").read_text()
+    assert [name for name in needs_of(METRICS.values()) if f"`{name}`" not in page] == []

@@ -15,8 +15,8 @@ from tests.tables import rotated
 
 def geometry(vectors):
     summaries = {
-        "scatter": Comoments.of(vectors),
-        "bearing": Directions.of(vectors, np.zeros(len(vectors), int), 1),
+        "scatter_matrix": Comoments.of(vectors),
+        "unit_sum": Directions.of(vectors, np.zeros(len(vectors), int), 1),
         "neighborhoods": neighborhoods_of(block(vectors), True),
     }
     return {row.metric: row.value for row in apply(METRICS.values(), summaries) if row.scope == "overall"}

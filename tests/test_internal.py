@@ -96,13 +96,13 @@ def test_one_cluster():
 
 @pytest.mark.parametrize("strata", [1_000, 2], ids=["a sample of every cluster", "too many clusters for that"])
 def test_intervals_cover_the_exact_values(monkeypatch, strata):
-    monkeypatch.setattr("repeval_spark.passes.partitions._MOST_STRATA", strata)
+    monkeypatch.setattr("repeval_spark.clustering.refining._MOST_STRATA", strata)
     vectors, clusters = blobs(2_500, 16, 6, spread=2.5, apart=1.5)
     names = ("silhouette", "separation", "dunn", "cluster_learnability_global")
     true = score(vectors, clusters, names)
     orders = [score(vectors, clusters, names[-1:], seed) for seed in range(100)]
     monkeypatch.setattr(limits, "EXACT_ROWS", 100)
-    monkeypatch.setattr("repeval_spark.passes.partitions.QUERIES", 200)
+    monkeypatch.setattr("repeval_spark.clustering.refining.QUERIES", 200)
     runs = [score(vectors, clusters, names, seed) for seed in range(100)]
     for name in ("silhouette", ("silhouette", "3"), "separation", "cluster_learnability_global"):
         exact = orders if name == names[-1] else [true] * 100

@@ -6,19 +6,18 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min
 
-from repeval_spark.kernels.kmeans import Sample
-from repeval_spark.passes.fitting import fit
-from repeval_spark.runs.baseline import Gaussian
-from repeval_spark.runs.sweep import suggest_k
-from repeval_spark.settings import Settings
-from tests.memory import block
+from repeval_spark.clustering.fitting import fit
+from repeval_spark.kernels.kmeans import KMeansSolver
+from repeval_spark.options.settings import Settings
+from repeval_spark.studies import sweep  # noqa: F401  (declares the suggestion)
+from tests.memory import block, measured
 from tests.tables import blobs
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_repair_recovers_planted_clusters_from_a_bad_start(seed):
     vectors, classes = blobs(3_000, 16, 30, seed=seed)
-    centres = Sample(vectors).improve(vectors[classes < 10][:30])
+    centres = KMeansSolver(vectors).improve(vectors[classes < 10][:30])
     assert adjusted_rand_score(classes, pairwise_distances_argmin_min(vectors, centres)[0]) > 0.999
 
 
@@ -38,7 +37,7 @@ def test_cosine_clusters_by_direction():
 
 
 def suggestion(vectors, ks):
-    found = suggest_k(None, Gaussian(block(vectors), 0), len(vectors), ks, Settings())
+    found = measured(["suggestion"], block(vectors), k=ks)["suggestion"]
     return found.k, found.results[0].text
 
 

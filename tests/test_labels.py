@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import repeval_spark as rs
-from repeval_spark.passes.curves import Split
+from repeval_spark.studies.curves import Split
 from tests.memory import block
 from tests.tables import LARGE, blobs
 

@@ -4,7 +4,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import repeval_spark as rs
 from repeval_spark import limits
-from repeval_spark.passes import join_plan
+from repeval_spark.spark import join_plan
 from tests.tables import blobs
 
 

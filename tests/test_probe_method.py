@@ -9,12 +9,11 @@ from repeval_spark import InputError
 from repeval_spark.kernels import probes
 from repeval_spark.metrics import METRICS, apply
 from repeval_spark.metrics.probe import Curve, Curves
-from repeval_spark.passes import curves
+from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result
-from repeval_spark.runs.differences import differences, probe_errors
-from repeval_spark.runs.probing import probe_results
-from repeval_spark.runs.verdict import verdict_rows
-from repeval_spark.settings import Settings
+from repeval_spark.studies import curves
+from repeval_spark.studies.differences import differences, probe_errors
+from repeval_spark.studies.verdict import verdict_rows
 from tests.memory import block
 from tests.tables import blobs, rotated
 
@@ -137,7 +136,7 @@ def test_equally_good_embeddings_are_rarely_called_better_or_worse():
             name: curves.fit_curves(None, split, side.points, settings, refine=False)
             for name, side in zip(("old", "new"), sides, strict=True)
         }
-        rows = probe_results(found, PROBE)
+        rows = [row for name, each in found.items() for row in apply(PROBE, {"curves": each}, variant=name)]
         rows += [*differences(rows, probe_errors(found)), Result(0.1, metric="neighbor_overlap")]
         calls.append(verdict_rows(rows, settings, True)[0].text)
     assert sum(call in ("better", "worse") for call in calls) <= 1

@@ -5,7 +5,7 @@ import pytest
 
 import repeval_spark as rs
 from repeval_spark import limits
-from repeval_spark.data.table import SparkTable
+from repeval_spark.spark.table import SparkTable
 from tests.tables import assert_same_figures, blobs
 
 SETTINGS = {"metrics": "probe", "probe": "linear", "probe_rows": 600}
@@ -41,7 +41,7 @@ def test_another_epsilon_needs_no_training_and_a_run_needs_one_scan(data, report
     monkeypatch.setattr(SparkTable, "scan", lambda table, parts: scans.append(1) or real(table, parts))
     monkeypatch.setattr(limits, "CLOSURE_BYTES", 1_000)  # so that the rows travel as data, as wide ones do
     fresh = rs.evaluate(data, epsilon=[0.5, 1e-3], **SETTINGS)
-    monkeypatch.setattr("repeval_spark.passes.curves._run", None)
+    monkeypatch.setattr("repeval_spark.studies.curves._run", None)
     derived = report.with_epsilon([0.5, 1e-3])
     assert_same_figures(derived, fresh, skip=("sample_complexity", "probe_loss_refined"))
     assert derived.get("sdl", epsilon="1e-3").kind == "lower_bound"

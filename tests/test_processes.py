@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -129,7 +130,7 @@ def test_jars_that_cannot_be_fetched(tmp_path):
 
 @pytest.mark.parametrize("by_name", [False, True])
 def test_writers_that_race_to_create_the_table(spark, folder, tmp_path, by_name, monkeypatch):
-    monkeypatch.setattr("repeval_spark.store._one_local_writer", contextlib.nullcontext)  # as on an object store
+    monkeypatch.setattr("repeval_spark.report.store._one_local_writer", contextlib.nullcontext)  # as on an object store
     run = rs.evaluate(str(folder / "weeks"), metrics="rows").run
     reports = [rs.Report(replace(run, fresh_id=each)) for each in ("a", "b", "same", "same")]
     target = "raced" if by_name else tmp_path / "out"
@@ -162,6 +163,19 @@ def test_every_feature_gives_the_same_figures_over_connect_with_caching_refused(
         _, err = process.communicate(timeout=400)
     assert process.returncode == 0, err
     assert_same_figures(json.loads((folder / "connect.json").read_text()), classic)
+
+
+def kill_a_busy_executor(process):
+    """One whose Python worker is at work, and so in the middle of a scan."""
+    family = psutil.Process(process.pid).children(recursive=True)
+    executors = [each for each in family if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())]
+    workers = {worker: executor for executor in executors for worker in executor.children(recursive=True)}
+    before = {worker: worker.cpu_times().user for worker in workers}
+    while process.poll() is None:
+        for worker, executor in workers.items():
+            if worker.cpu_times().user > before[worker] + 0.05:
+                return executor.kill()
+        time.sleep(0.005)
 
 
 @pytest.mark.slow
@@ -219,12 +233,10 @@ def test_killing_an_executor_changes_no_figure(folder, tmp_path):
     ):
         for line in process.stdout:
             log.write(line)
-            if "Scoring the clusters" in line:
-                time.sleep(0.5)
-                family = psutil.Process(process.pid).children(recursive=True)
-                next(each for each in family if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())).kill()
+            if "scores the clusters" in line:
+                threading.Thread(target=kill_a_busy_executor, args=(process,), daemon=True).start()
         assert process.wait() == 0, (tmp_path / "log").read_text()[-3000:]
-    assert "Lost executor" in (tmp_path / "log").read_text()
+    assert re.search(r"Lost task .*ExecutorLostFailure", (tmp_path / "log").read_text())  # it was running one
     rows = DeltaTable(str(tmp_path / "out")).to_pyarrow_table().to_pylist()
     saved = {
         " ".join(str(row[name]) for name in ("variant", "metric", "params", "scope", "key")): row["value"]

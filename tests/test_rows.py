@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 import repeval_spark as rs
-from repeval_spark.data.locations import Location
-from repeval_spark.data.table import SparkTable
+from repeval_spark.spark.locations import Location
+from repeval_spark.spark.table import SparkTable
 from tests.tables import LARGE, assert_same_figures, blobs, write_delta
 
 NOW = datetime.now(UTC)

@@ -15,8 +15,8 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 import repeval_spark as rs
-from repeval_spark import store
 from repeval_spark.metrics.registry import named
+from repeval_spark.report import store
 from repeval_spark.results import count
 from tests.tables import arrow, blobs, write_delta
 

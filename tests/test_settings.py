@@ -11,11 +11,13 @@ from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 
-from repeval_spark import Dataset, InputError, estimators
+from repeval_spark import Dataset, InputError
 from repeval_spark.cli import arguments
-from repeval_spark.config import load_job, sections
 from repeval_spark.metrics import METRICS
-from repeval_spark.settings import Settings, recorded, series_of
+from repeval_spark.metrics.selection import check_names
+from repeval_spark.options import estimators
+from repeval_spark.options.config import load_job, sections
+from repeval_spark.options.settings import Settings, recorded, series_of
 
 ROOT = Path(__file__).parent.parent
 CLEAN = """source: shop.products
@@ -110,7 +112,7 @@ def test_flags_override_the_file(tmp_path):
 )
 def test_bad_settings(given, message):
     with pytest.raises(InputError, match=message):
-        Settings.of(given)
+        check_names(Settings.of(given), comparing=False)
 
 
 def test_a_series_follows_the_settings_that_affect_results():

@@ -5,7 +5,7 @@ import pytest
 
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.moments import Comoments, GroupMoments
-from repeval_spark.kernels.strata import Quota
+from repeval_spark.kernels.strata import StratifiedSample
 from tests.memory import block
 
 
@@ -43,9 +43,9 @@ def test_quotas_merge_and_miss_no_stratum(seed):
     rng = np.random.default_rng(seed)
     strata = np.append(rng.integers(3, size=499), 3)
     rows = replace(block(rng.normal(size=500)), codes=strata[:, None])
-    pieces = [Quota.of(rows.take(each), strata[each], 0, 20, 4) for each in parts(rng, 500)]
+    pieces = [StratifiedSample.of(rows.take(each), strata[each], 20, 4) for each in parts(rng, 500)]
     merged = sum(pieces[1:], pieces[0])
-    assert merged.rows.keys.tolist() == Quota.of(rows, strata, 0, 20, 4).rows.keys.tolist()
+    assert merged.rows.keys.tolist() == StratifiedSample.of(rows, strata, 20, 4).rows.keys.tolist()
     assert (np.bincount(merged.strata) >= [4, 4, 4, 1]).all()
 
 

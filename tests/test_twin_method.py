@@ -6,12 +6,12 @@ from sklearn import metrics as sk
 from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
-from repeval_spark.data.table import MemoryTable
+from repeval_spark.engine.table import MemoryTable
 from repeval_spark.metrics import METRICS
-from repeval_spark.passes.join_plan import Side
-from repeval_spark.runs.twin import score_pair
-from repeval_spark.runs.twin_sample import Period
-from repeval_spark.settings import Settings
+from repeval_spark.options.settings import Settings
+from repeval_spark.spark.join_plan import Side
+from repeval_spark.studies.twin import score_pair
+from repeval_spark.studies.twin_sample import Period
 from tests.memory import block
 from tests.tables import week
 from tests.test_external import REFERENCES
@@ -21,8 +21,8 @@ TWIN = [each for each in METRICS.values() if each.group == "twin"]
 
 def scored(training, twin, k, metrics=TWIN, seeds=2, baseline=False, **settings):
     rows = [each.ordered("sample") for each in (training, twin)]
-    periods = [Period(Side(MemoryTable(None, each), len(each), each), k, Settings(**settings), seeds) for each in rows]
-    return {(row.metric, row.variant, row.key): row for row in score_pair(*periods, metrics, baseline)}
+    periods = [Period(Side(MemoryTable(each), len(each), each), k, Settings(**settings), None, seeds) for each in rows]
+    return {(row.metric, row.variant, row.key): row for row in score_pair(*periods, metrics, baseline, {})}
 
 
 def held(k, event, seed, rows_each=80):

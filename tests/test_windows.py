@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import repeval_spark as rs
-from repeval_spark.passes import join_plan
+from repeval_spark.spark import join_plan
 from tests.tables import MONDAY, assert_same_figures, blobs, week, weeks
 
 
@@ -34,7 +34,7 @@ def test_a_backtest_points_at_the_week_and_names_the_cluster(delta):
 
 
 def test_each_window_is_clustered_once(frame, monkeypatch):
-    from repeval_spark.passes import fitting
+    from repeval_spark.clustering import fitting
 
     sizes, real = [], fitting.fit
     monkeypatch.setattr(fitting, "fit", lambda spark, pool, *rest: sizes.append(len(pool)) or real(spark, pool, *rest))

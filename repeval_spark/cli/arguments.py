@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import Field
 from typing import Any
 
-from repeval_spark import config
 from repeval_spark.errors import InputError, unknown
+from repeval_spark.options import config
 from repeval_spark.version import VERSION
 
 _POSITIONAL = ("source", "new_source")

@@ -11,18 +11,21 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from rich.console import Console, RenderableType
 
-from repeval_spark import config, parsing, progress, session
+from repeval_spark import progress
 from repeval_spark.cli import signals
-from repeval_spark.data.failures import explained
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.metrics import METRICS, Metric
-from repeval_spark.render import console
+from repeval_spark.metrics.selection import check_names
+from repeval_spark.options import config, parsing
+from repeval_spark.report import console
+from repeval_spark.spark import session
+from repeval_spark.spark.failures import explained
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from repeval_spark.data.rows import Rows
-    from repeval_spark.report import Report
+    from repeval_spark.report.report import Report
+    from repeval_spark.studies.study import Study
 
 
 def run(options: dict[str, Any]) -> None:
@@ -34,6 +37,7 @@ def run(options: dict[str, Any]) -> None:
 
 def _job(options: dict[str, Any], comparing: bool) -> None:
     job = config.load_job(options.get("config"), options, comparing)
+    check_names(job.settings, comparing)
     _check_html_target(job.outputs.html)
     if job.outputs.output is None and any("max_drop" in rule.tests for rule in job.settings.checks):
         raise InputError("A max_drop check looks back at saved runs. Set output to the results table.")
@@ -43,30 +47,26 @@ def _job(options: dict[str, Any], comparing: bool) -> None:
 
 
 def _carry_out(job: config.Job, spark: "SparkSession", ours: bool, options: dict[str, Any]) -> None:
-    from repeval_spark import comparison, dry_run, evaluation
+    from repeval_spark.cli import dry_run
+    from repeval_spark.studies.audit import plan_audit
+    from repeval_spark.studies.compare import plan_comparison
+    from repeval_spark.studies.study import carry_out
 
-    comparing = len(job.datasets) > 1
-    compute: Callable[[], Report]
-    if comparing:
-        planned = comparison.plan_comparison(job.datasets[0], job.datasets[1], job.settings)
-        request, sides, compute = planned.request, planned.sides, partial(comparison.run_comparison, planned)
-    else:
-        request, ready = evaluation.plan_audit(job.datasets[0], job.settings)
-        sides, compute = [request.rows], partial(evaluation.run_audit, request, ready)
-    _check_tables(spark, job.outputs, ours, sides)
-    if job.outputs.assignments and not (request.clustered and request.rows.has("vector")):
+    old, *new = job.datasets
+    study = plan_comparison(old, new[0], job.settings) if new else plan_audit(old, job.settings)
+    _check_tables(spark, job.outputs, ours, study)
+    if job.outputs.assignments and "clustered_table" not in study.outline().names:
         raise InputError("assignments needs clusters of vectors. Add a cluster metric, such as silhouette_squared.")
     if options["dry_run"]:
-        grids = dry_run.describe(request, sides, comparing)
+        grids = dry_run.describe(study)
         rows = [dict(zip(grid.headers, cells, strict=True)) for grid in grids for cells in grid.rows]
         _show(options, lambda: rows, lambda: console.tables(grids))
     else:
-        _deliver(compute(), job.outputs, options)
+        _deliver(carry_out(study), job.outputs, options)
 
 
 def _deliver(report: "Report", outputs: config.Outputs, options: dict[str, Any]) -> None:
-    from repeval_spark import store
-    from repeval_spark.render import terminal
+    from repeval_spark.report import store, terminal
 
     try:
         if outputs.output:
@@ -87,7 +87,7 @@ def _deliver(report: "Report", outputs: config.Outputs, options: dict[str, Any])
 
 def _demo(options: dict[str, Any]) -> None:
     spark, folder = _start()[0], Path(".", options["folder"])
-    from repeval_spark.demo import write_digits
+    from repeval_spark.cli.demo import write_digits
 
     outputs = {"output": f"{folder}/audits", "html": str(folder / "report.html")}
     _job(
@@ -99,8 +99,8 @@ def _history(options: dict[str, Any]) -> None:
     runs = parsing.parse_as("runs", options["runs"], parsing.whole(1, 1_000))
     names = [each.name for name in options.get("metrics", "").split(",") if name for each in _named(name.strip())]
     _start(options["table"])
-    from repeval_spark import store
-    from repeval_spark.render.grids import trend_grids
+    from repeval_spark.report import store
+    from repeval_spark.report.grids import trend_grids
 
     frame = store.history(options["table"], options.get("name"))
     trend = store.trends(frame.where(frame["metric"].isin(names)) if names else frame, runs)
@@ -145,12 +145,11 @@ def _check_html_target(path: str | None) -> None:
             raise InputError(f"{path} exists and is not an HTML file. Give the report a name that ends in .html.")
 
 
-def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, sides: list["Rows"]) -> None:
-    from repeval_spark import store
-    from repeval_spark.data.locations import Location
-    from repeval_spark.runs.record import Source
+def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, study: "Study") -> None:
+    from repeval_spark.report import store
+    from repeval_spark.spark.locations import Location
 
-    timed = ["time"] if any(rows.has("time") for rows in sides) else []
+    timed = ["time"] if any(rows.has("time") for rows in study.frames) else []
     targets = {
         "output": (outputs.output, store.SCHEMA.names),
         "assignments": (outputs.assignments, [*store.ASSIGNMENT_COLUMNS, *timed]),
@@ -165,7 +164,7 @@ def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, si
                     f"This Spark session keeps table names only until it ends, so {target!r} could not be found again. "
                     f"Give a path: --{option} ./{target}"
                 )
-            store.check_target(spark, target, [Source.of(rows.dataset, rows) for rows in sides], columns)
+            store.check_target(spark, target, study.sources, columns)
 
 
 def _show(options: dict[str, Any], rows: Callable[[], Any], tables: Callable[[], RenderableType]) -> None:

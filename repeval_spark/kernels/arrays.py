@@ -19,7 +19,7 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return rows
 
 
-def squared_gaps(points: np.ndarray, targets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def squared_distances(points: np.ndarray, targets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """The squared distance from each point to `targets[chosen]`, by subtraction in float64: nothing cancels."""
     gaps = np.empty(len(points))
     for part in spans(len(points), 2**16 // points.shape[1]):
@@ -84,7 +84,7 @@ def far_rows(points: np.ndarray, most: int) -> np.ndarray:
     """A mask of up to `most` rows that lie a thousand times farther from the middle than all the others."""
     few = points[:: max(1, len(points) // 16)]
     middle = np.partition(few, (len(few) - 1) // 2, axis=0)[(len(few) - 1) // 2]
-    gaps = squared_gaps(points, middle[None], np.zeros(len(points), np.intp))
+    gaps = squared_distances(points, middle[None], np.zeros(len(points), np.intp))
     ranked = np.unique(gaps[gaps > 0])
     far = gaps > 1e6 * ranked[max(len(ranked) - most - 1, 0)] if len(ranked) else gaps > 0
     return far if np.count_nonzero(far) < len(points) / 2 else np.zeros(len(points), bool)

@@ -23,7 +23,7 @@ class Block:
     cosine: bool = False
     columns: dict[str, pa.Array] = field(default_factory=dict)  # id, time, label, cluster, slices
     codes: np.ndarray | None = None  # (rows, clusterings): each row's cluster under each clustering
-    partner: np.ndarray | None = None  # the same rows' vectors on the other side of a comparison
+    others: tuple[np.ndarray, ...] = ()  # the same rows' vectors on the other sides of a comparison
     rejected: pa.Table | None = None  # the unusable rows that were read with these; not carried to subsets
 
     def __len__(self) -> int:
@@ -70,7 +70,7 @@ class Block:
             self.cosine,
             {name: column.take(rows) for name, column in self.columns.items()},
             None if self.codes is None else self.codes[rows],
-            None if self.partner is None else self.partner[rows],
+            tuple(each[rows] for each in self.others),
         )
 
     def head(self, rows: int) -> Block:
@@ -79,9 +79,9 @@ class Block:
     def ordered(self, *purpose: object) -> Block:
         return self.take(np.argsort(self.draw(*purpose)))
 
-    def assigned(self, which: int = 0) -> Block:
-        """The rows that one clustering puts in a cluster."""
-        kept = self.clusters(which) != NOISE
+    def assigned(self) -> Block:
+        """The rows that are in a cluster."""
+        kept = self.clusters() != NOISE
         return self if kept.all() else self.take(kept)
 
     def distinct(self) -> Block:
@@ -91,7 +91,7 @@ class Block:
 
     def bare(self) -> Block:
         """Without what a search does not need."""
-        return replace(self, columns={}, partner=None, rejected=None)
+        return replace(self, columns={}, others=(), rejected=None)
 
     def pieces(self, rows: int) -> Iterator[Block]:
         """Consecutive blocks of at most `rows` rows. The first carries the rejected rows."""
@@ -106,9 +106,10 @@ class Block:
             return None if parts[0] is None else np.concatenate(parts)
 
         columns = {name: pa.concat_arrays([block.columns[name] for block in blocks]) for name in blocks[0].columns}
-        return Block(joined("vectors"), joined("keys"), blocks[0].cosine, columns, joined("codes"), joined("partner"))
+        others = tuple(map(np.concatenate, zip(*(block.others for block in blocks), strict=True)))
+        return Block(joined("vectors"), joined("keys"), blocks[0].cosine, columns, joined("codes"), others)
 
 
 def block_rows(dimension: int) -> int:
-    """Rows in a block: enough to keep matrix products busy, few enough for float64 copies to stay small."""
+    """SourceFrame in a block: enough to keep matrix products busy, few enough for float64 copies to stay small."""
     return min(5_000, max(1_000, 2**21 // dimension))

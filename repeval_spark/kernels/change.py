@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy import stats
+import scipy  # its submodules load on first use, and scipy.stats is slow to
 
 from repeval_spark.kernels.arrays import members, squared_norms
 from repeval_spark.kernels.block import Block
@@ -55,7 +55,7 @@ def find_changes(training: Block, twin: Block, groups: int) -> Changes:
     kept = after / len(twin) / np.maximum(before, 1) * len(training)
     # Both counts are random. Given their sum, the twin's is binomial when the cluster's share is unchanged.
     twin_share = len(twin) / (len(twin) + len(training))
-    shrunk = (kept < _SHRUNK) & (stats.binom.cdf(after, after + before, twin_share) < level)
+    shrunk = (kept < _SHRUNK) & (scipy.stats.binom.cdf(after, after + before, twin_share) < level)
     events = {
         int(code): Event("vanished" if kept[code] < _VANISHED else "shrank", kept[code])
         for code in np.flatnonzero(shrunk)
@@ -81,7 +81,7 @@ def _moved(references: Block, twin: Block, level: float) -> list[int]:
     usual = distances(references, [old[code] for code in new], 1)  # place 0 is the row itself
     moved = []
     for code, far, near in zip(new, distances(twin, list(new.values()), 0), usual, strict=True):
-        test = stats.mannwhitneyu(far, near, alternative="greater", method="asymptotic")
+        test = scipy.stats.mannwhitneyu(far, near, alternative="greater", method="asymptotic")
         if test.pvalue < level and test.statistic / (len(far) * len(near)) > _MOVED_AUC:
             moved.append(code)
     return moved

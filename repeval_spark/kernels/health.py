@@ -23,7 +23,7 @@ class Fault(IntEnum):
     NON_FINITE = 2
     WRONG_LENGTH = 3
     ZERO = 4  # counted always; left out only under cosine
-    UNPAIRED = 5  # sound, but the other side of the comparison is not
+    UNPAIRED = 5  # sound, but another side of the comparison is not
 
 
 CORRUPT = (Fault.NON_FINITE, Fault.WRONG_LENGTH, Fault.ZERO)
@@ -53,7 +53,7 @@ class Tally:
             zeros,
             GroupMoments.of(norms[:, None], codes, groups),
             logs,
-            _longest(replace(block, codes=None, partner=None), norms),
+            _longest(replace(block, codes=None, others=()), norms),
         )
 
     def __add__(self, other: Tally) -> Tally:

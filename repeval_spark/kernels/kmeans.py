@@ -11,7 +11,7 @@ from repeval_spark.kernels.arrays import (
     lifted,
     mirrored,
     spans,
-    squared_gaps,
+    squared_distances,
     squared_norms,
     unit_rows,
 )
@@ -29,7 +29,7 @@ class _Fit:
     cost: float
 
 
-class Sample:
+class KMeansSolver:
     """Points prepared once for many assignments. `spherical` keeps the centres at unit length."""
 
     def __init__(self, points: np.ndarray, spherical: bool = False) -> None:
@@ -67,7 +67,7 @@ class Sample:
             if cost >= before * (1 - _TOLERANCE):
                 break
             before = cost
-        return _Fit(centres, codes, float(squared_gaps(self.centred, centres, codes).sum()))
+        return _Fit(centres, codes, float(squared_distances(self.centred, centres, codes).sum()))
 
     def _assign(self, centres: np.ndarray) -> tuple[np.ndarray, float]:
         right = mirrored(lifted(centres, np.zeros(1), 1.0, np.float32))

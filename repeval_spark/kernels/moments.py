@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import group_sums, squared_gaps, squared_norms
+from repeval_spark.kernels.arrays import group_sums, squared_distances, squared_norms
 
 _ROUNDING = 2e-14  # lengths below this share of the data's magnitude are rounding
 
@@ -24,11 +24,11 @@ class GroupMoments:
     def of(points: np.ndarray, codes: np.ndarray, groups: int) -> GroupMoments:
         sizes = np.bincount(codes, minlength=groups)
         means = group_sums(points, codes, groups) / np.maximum(sizes, 1)[:, None]
-        squares = np.bincount(codes, squared_gaps(points, means, codes), groups).astype(np.float64)
+        squares = np.bincount(codes, squared_distances(points, means, codes), groups).astype(np.float64)
         # A long sum drifts. Where the drift could pass for the group's whole spread, measure it and take it out.
         if np.any((sizes > 1) & (squares <= 1e-16 * sizes * squared_norms(means))):
             means += group_sums(points - means[codes], codes, groups) / np.maximum(sizes, 1)[:, None]
-            squares = np.bincount(codes, squared_gaps(points, means, codes), groups).astype(np.float64)
+            squares = np.bincount(codes, squared_distances(points, means, codes), groups).astype(np.float64)
         return GroupMoments(sizes, means, squares)
 
     def __add__(self, other: GroupMoments) -> GroupMoments:

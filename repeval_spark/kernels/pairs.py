@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import lifted, mirrored, runs, spans, squared_gaps, squared_norms
+from repeval_spark.kernels.arrays import lifted, mirrored, runs, spans, squared_distances, squared_norms
 from repeval_spark.kernels.moments import GroupMoments
 from repeval_spark.kernels.silhouettes import silhouette
 
@@ -139,7 +139,7 @@ def _gaps(
     rows = np.flatnonzero(allowed)
     if len(rows) > _CANDIDATES:
         rows = rows[np.argpartition(sign * (left @ mirror)[rows], _CANDIDATES)[:_CANDIDATES]]
-    return squared_gaps(points[rows], query[None], np.zeros(len(rows), np.intp))
+    return squared_distances(points[rows], query[None], np.zeros(len(rows), np.intp))
 
 
 def all_pairs(points: np.ndarray, codes: np.ndarray, moments: GroupMoments, dtype: type) -> PairScores:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import fits_float32, frame_of, lifted, mirrored, rank_within, spans, squared_gaps
+from repeval_spark.kernels.arrays import fits_float32, frame_of, lifted, mirrored, rank_within, spans, squared_distances
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.hashing import TOP, content_hash
 
@@ -32,7 +32,7 @@ def search(
     for part in spans(len(references), _TILE_REFERENCES):
         rows: slice | np.ndarray = slice(None) if visible is None else np.flatnonzero(visible > part.start)
         found = nearest(queries[rows], references[part], k, None if visible is None else visible[rows] - part.start)
-        distances = np.column_stack([squared_gaps(queries[rows], references[part], column) for column in found.T])
+        distances = np.column_stack([squared_distances(queries[rows], references[part], column) for column in found.T])
         distances[found == ABSENT] = np.inf
         both_index = np.hstack([index[rows], np.where(found == ABSENT, ABSENT, found + part.start)])
         both_gaps = np.hstack([gaps[rows], distances])
@@ -119,7 +119,7 @@ def _settle(queries: np.ndarray, references: np.ndarray, rivals: np.ndarray, k: 
     """The k nearest among each query's marked references, by subtraction in float64."""
     query, reference = np.nonzero(rivals)
     parts = spans(len(query), 2**20 // queries.shape[1])
-    gaps = np.concatenate([squared_gaps(queries[query[part]], references, reference[part]) for part in parts])
+    gaps = np.concatenate([squared_distances(queries[query[part]], references, reference[part]) for part in parts])
     order = np.lexsort((reference, gaps, query))
     return reference[order][rank_within(query[order]) < k].reshape(-1, k)
 
@@ -128,7 +128,7 @@ def _settle(queries: np.ndarray, references: np.ndarray, rivals: np.ndarray, k: 
 class Neighbors:
     """The nearest rows seen so far for a fixed set of queries. Equal distances go to the smaller key."""
 
-    gaps: np.ndarray  # (queries, k) squared distances, ascending; infinite where absent
+    squared: np.ndarray  # (queries, k) squared distances, ascending; infinite where absent
     keys: np.ndarray  # (queries, k)
     codes: np.ndarray  # (queries, k, clusterings)
 
@@ -147,6 +147,6 @@ class Neighbors:
         return Neighbors(gaps, keys[index], codes[order[index]])
 
     def __add__(self, other: Neighbors) -> Neighbors:
-        gaps, keys = np.hstack([self.gaps, other.gaps]), np.hstack([self.keys, other.keys])
-        best = np.arange(len(gaps))[:, None], np.lexsort((keys, gaps))[:, : self.gaps.shape[1]]
+        gaps, keys = np.hstack([self.squared, other.squared]), np.hstack([self.keys, other.keys])
+        best = np.arange(len(gaps))[:, None], np.lexsort((keys, gaps))[:, : self.squared.shape[1]]
         return Neighbors(gaps[best], keys[best], np.hstack([self.codes, other.codes])[best])

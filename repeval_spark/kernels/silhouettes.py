@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import squared_gaps
+from repeval_spark.kernels.arrays import squared_distances
 from repeval_spark.kernels.moments import GroupMoments
 from repeval_spark.kernels.search import nearest
 
@@ -27,7 +27,7 @@ def row_scores(points: np.ndarray, codes: np.ndarray, moments: GroupMoments) -> 
     """(rows, 5): one; the squared silhouette; its root-mean-square form; the distance to the row's centroid;
     and the root-mean-square distance to all rows of other clusters."""
     sizes, variances = moments.sizes[codes], moments.variances
-    to_own = moments.cleaned(squared_gaps(points, moments.means, codes), codes)
+    to_own = moments.cleaned(squared_distances(points, moments.means, codes), codes)
     own_total = sizes * (to_own + variances[codes])
     own = own_total / np.maximum(sizes - 1, 1)
     other = np.full(len(points), np.inf)
@@ -37,9 +37,9 @@ def row_scores(points: np.ndarray, codes: np.ndarray, moments: GroupMoments) -> 
         flat = np.column_stack([points, np.zeros(len(points), points.dtype)])
         two = moments.filled[nearest(flat, raised, 2)]
         rival = np.where(two[:, 0] == codes, two[:, 1], two[:, 0])
-        other = moments.cleaned(squared_gaps(points, moments.means, rival), codes) + variances[rival]
+        other = moments.cleaned(squared_distances(points, moments.means, rival), codes) + variances[rival]
         _prefer_nearer(other, two, codes, points, moments)
-    to_centre = squared_gaps(points, moments.centre[None], np.zeros(len(points), np.intp))
+    to_centre = squared_distances(points, moments.centre[None], np.zeros(len(points), np.intp))
     apart = (moments.rows * to_centre + moments.within + moments.between - own_total).clip(0)
     return np.column_stack(
         [
@@ -57,5 +57,5 @@ def _prefer_nearer(
 ) -> None:
     """The two nearest clusters come in no promised order. Where neither is the row's own, measure both."""
     rows = np.flatnonzero((two != codes[:, None]).all(axis=1))
-    second = moments.cleaned(squared_gaps(points[rows], moments.means, two[rows, 1]), codes[rows])
+    second = moments.cleaned(squared_distances(points[rows], moments.means, two[rows, 1]), codes[rows])
     other[rows] = np.minimum(other[rows], second + moments.variances[two[rows, 1]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from repeval_spark.kernels.block import Block
 
 
 @dataclass(frozen=True, eq=False)
-class Quota:
+class StratifiedSample:
     """The rows with the smallest draws: `overall` of them, and at least `each` from every stratum."""
 
     strata: np.ndarray
@@ -22,15 +22,15 @@ class Quota:
     each: int
 
     @staticmethod
-    def of(block: Block, strata: np.ndarray, which: int, overall: int, each: int) -> Quota:
+    def of(block: Block, strata: np.ndarray, overall: int, each: int) -> StratifiedSample:
         order = np.argsort(block.draw("queries"))
         kept = order[(np.arange(len(order)) < overall) | (rank_within(strata[order]) < each)]
-        rows = replace(block.bare(), codes=block.clusters(which)[:, None]).take(kept)
-        return Quota(strata[kept], rows, overall, each)
+        rows = block.bare().take(kept)
+        return StratifiedSample(strata[kept], rows, overall, each)
 
-    def __add__(self, other: Quota) -> Quota:
+    def __add__(self, other: StratifiedSample) -> StratifiedSample:
         strata = np.concatenate([self.strata, other.strata])
-        return Quota.of(Block.concat([self.rows, other.rows]), strata, 0, self.overall, self.each)
+        return StratifiedSample.of(Block.concat([self.rows, other.rows]), strata, self.overall, self.each)
 
 
 @dataclass(frozen=True, eq=False)

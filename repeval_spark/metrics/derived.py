@@ -40,7 +40,7 @@ def overlaps(queries: np.ndarray, old: Neighbors, new: Neighbors, others: int) -
     k = min(OVERLAP_NEIGHBORS, others)
 
     def close(found: Neighbors) -> np.ndarray:
-        gaps = np.where(found.keys == queries[:, None], np.inf, found.gaps)
+        gaps = np.where(found.keys == queries[:, None], np.inf, found.squared)
         return gaps <= np.sort(gaps, axis=1)[:, k - 1, None] * (1 + 2e-5)
 
     shared = (old.keys[:, :, None] == new.keys[:, None, :]) & close(old)[:, :, None] & close(new)[:, None, :]

@@ -1,20 +1,85 @@
 """Group `external`: how well the clusters match the labels. Pairs are unordered; positive means "same cluster"."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 
-from repeval_spark.kernels.counts import Counts
-from repeval_spark.metrics.registry import Baseline, Direction, metric
+from scipy import sparse
+
+from repeval_spark.clustering.fitting import Platform
+from repeval_spark.clustering.refining import Measured
+from repeval_spark.engine.labels import Labels
+from repeval_spark.engine.planner import Scan, Steps, summary
+from repeval_spark.engine.scan import Fold
+from repeval_spark.engine.slices import Slicing
+from repeval_spark.engine.table import Table
+from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.clusterings import text_codes
+from repeval_spark.kernels.counts import Counts, count_table
+from repeval_spark.metrics.registry import Baseline, Direction, group, metric
 from repeval_spark.results import Result, count, exact, ratio, undefined
 
 _NO_ROWS = "no row has both a cluster and a label"
 _NO_CLUSTER_PAIRS = "no two rows share a cluster"
 _NO_LABEL_PAIRS = "no two rows share a label"
 _NO_PAIRS = "no two rows share a cluster or a label"
+_MOST_CELLS = 4_000_000
 
 Formula = Callable[[Counts], Result]
+Scoped = dict[str | None, Counts]  # by slice key; None for all rows
+
+group(
+    "external",
+    requires=("label",),
+    default=lambda roles, settings: settings.task != "regression" or not roles.has("vector"),
+    obstacle=lambda roles, _: None if roles.columns & {"vector", "cluster"} else "needs vectors or a cluster column.",
+    by_slice="counts_by_slice",
+)
+
+
+@summary(doing="counts rows by cluster and label")
+def scoped_counts(
+    clustered_table: Table,
+    measured: Measured | None,
+    labels: Labels,
+    labelled: int,
+    slicings: Sequence[Slicing],
+    platform: Platform,
+) -> Steps[Scoped]:
+    """Inside the scoring pass if the table of counts is small, else in Spark SQL."""
+    names = measured.fitted.clustering.names if measured else None
+    keys = [key for slicing in slicings for key in slicing.keys]
+    if (
+        not names
+        or not labels.values
+        or min((1 + len(keys)) * len(names) * len(labels.values), clustered_table.rows) > _MOST_CELLS
+    ):
+        return platform.count(clustered_table, names, slicings)
+    cells = yield Scan(clustered_table, Fold(partial(_cells, step := len(names), labels.values, slicings)))
+    slices: Scoped = {key: Counts.of(cells[step * (at + 1) : step * (at + 2)]) for at, key in enumerate(keys)}
+    return {None: Counts.of(cells[:step], names), **slices}
+
+
+@summary
+def counts(scoped_counts: Scoped) -> Counts:
+    return scoped_counts[None]
+
+
+@summary
+def counts_by_slice(scoped_counts: Scoped) -> dict[str, dict[str, Counts]]:
+    return {key: {"counts": scoped_counts[key].unnamed()} for key in sorted(filter(None, scoped_counts))}
+
+
+def _cells(clusters: int, labels: Sequence[str], slicings: Sequence[Slicing], block: Block) -> sparse.csr_matrix:
+    """The count table of all rows, and under it that of each slice."""
+    block = block.assigned()
+    codes, columns = block.clusters(), text_codes(block.columns["label"], labels)
+    tables = [count_table(codes, columns, (clusters, len(labels)))]
+    for slicing in slicings:
+        shape = (clusters * len(slicing.values), len(labels))
+        tables.append(count_table(slicing.codes(block.columns) * clusters + codes, columns, shape))
+    return sparse.vstack(tables, format="csr")
 
 
 def _external(better: Direction = "higher", baseline: Baseline = "always") -> Callable[[Formula], Formula]:

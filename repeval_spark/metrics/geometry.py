@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import entr
 
+from repeval_spark.engine.planner import Scan, Steps, summary
+from repeval_spark.engine.scan import Fold
+from repeval_spark.engine.table import Table
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.health import Directions
 from repeval_spark.kernels.moments import Comoments
@@ -23,7 +26,7 @@ class Neighborhoods:
     """Each sampled distinct vector's nearest others within the sample."""
 
     index: np.ndarray  # (rows, up to HUB_NEIGHBORS)
-    gaps: np.ndarray  # squared distances
+    squared: np.ndarray  # distances
     whole: bool  # the sample is the table
 
 
@@ -34,54 +37,69 @@ def neighborhoods_of(pool: Block, whole: bool) -> Neighborhoods:
     return Neighborhoods(index[:, 1:], gaps[:, 1:], whole and len(pool) <= _SAMPLE_ROWS)
 
 
+@summary(doing="sums the vectors and their products")
+def scatter_matrix(table: Table) -> Steps[Comoments]:
+    return (yield Scan(table, Fold(lambda block: Comoments.of(block.vectors))))
+
+
+@summary(doing="sums the vectors and their products")
+def unit_sum(table: Table) -> Steps[Directions]:
+    return (yield Scan(table, Fold(lambda block: Directions.of(block.vectors, np.zeros(len(block), np.intp), 1))))
+
+
+@summary
+def neighborhoods(sample: Block, usable: int) -> Neighborhoods:
+    return neighborhoods_of(sample, len(sample) == usable)
+
+
 # The first five get no baseline: it has the data's mean and covariance, so it would repeat them by construction.
 @metric("geometry", "higher", "never")
-def rankme(scatter: Comoments) -> Result:
+def rankme(scatter_matrix: Comoments) -> Result:
     """The effective number of dimensions: exp of the entropy of the singular values, scaled to sum to one."""
-    values = scatter.singular_values
+    values = scatter_matrix.singular_values
     if not values.any():
-        return undefined("every vector is zero", scatter.rows)
-    return exact(np.exp(entr(values / values.sum()).sum()), scatter.rows)
+        return undefined("every vector is zero", scatter_matrix.rows)
+    return exact(np.exp(entr(values / values.sum()).sum()), scatter_matrix.rows)
 
 
 @metric("geometry", "higher", "never")
-def stable_rank(scatter: Comoments) -> Result:
+def stable_rank(scatter_matrix: Comoments) -> Result:
     """The sum of the squared singular values over the largest. Near one, a single direction dominates."""
-    squares = scatter.singular_values**2
-    return ratio(squares.sum(), squares[0], scatter.rows, "every vector is zero")
+    squares = scatter_matrix.singular_values**2
+    return ratio(squares.sum(), squares[0], scatter_matrix.rows, "every vector is zero")
 
 
 @metric("geometry", "higher", "never")
-def isoscore(scatter: Comoments) -> Result:
+def isoscore(scatter_matrix: Comoments) -> Result:
     """How evenly the variance spreads over the dimensions, from 0 (one line) to 1 (a ball)."""
-    dimension, trace = len(scatter.products), np.trace(scatter.products)
+    dimension, trace = len(scatter_matrix.products), np.trace(scatter_matrix.products)
     if dimension < 2 or not trace:
-        return undefined("it needs two dimensions and some variance", scatter.rows)
-    return exact((1 / np.sum((scatter.products / trace) ** 2) - 1) / (dimension - 1), scatter.rows)
+        return undefined("it needs two dimensions and some variance", scatter_matrix.rows)
+    return exact((1 / np.sum((scatter_matrix.products / trace) ** 2) - 1) / (dimension - 1), scatter_matrix.rows)
 
 
 @metric("geometry", "lower", "never")
-def mean_cosine(bearing: Directions) -> Result:
+def mean_cosine(unit_sum: Directions) -> Result:
     """The mean cosine similarity over all pairs, zero vectors aside. Near one, all vectors point one way."""
-    if bearing.sizes[0] < 2:
-        return undefined("fewer than two vectors are not zero", bearing.sizes[0])
-    return exact(bearing.mean_cosines()[0], bearing.sizes[0])
+    if unit_sum.sizes[0] < 2:
+        return undefined("fewer than two vectors are not zero", unit_sum.sizes[0])
+    return exact(unit_sum.mean_cosines()[0], unit_sum.sizes[0])
 
 
 @metric("geometry", baseline="never")
-def singular_value(scatter: Comoments) -> Iterator[Result]:
+def singular_value(scatter_matrix: Comoments) -> Iterator[Result]:
     """Up to 64 singular values of the uncentred matrix, over the largest, keyed by their rank."""
-    values = scatter.singular_values
+    values = scatter_matrix.singular_values
     ranks = np.unique(np.geomspace(1, len(values), _REPORTED_VALUES).round().astype(int))
     for rank in ranks if len(values) > _REPORTED_VALUES else range(1, len(values) + 1):
-        row = ratio(values[rank - 1], values[0], scatter.rows, "every vector is zero")
+        row = ratio(values[rank - 1], values[0], scatter_matrix.rows, "every vector is zero")
         yield replace(row, scope="size", key=str(rank))
 
 
 @metric("geometry")
 def intrinsic_dimension(neighborhoods: Neighborhoods) -> Result:
     """The TwoNN estimate (Facco et al., 2017) of the dimension of the surface that the vectors lie on."""
-    gaps, rows = neighborhoods.gaps, len(neighborhoods.gaps)
+    gaps, rows = neighborhoods.squared, len(neighborhoods.squared)
     if rows < 3 or not gaps[:, 0].all():
         return undefined("it needs three distinct vectors", rows)
     logs = np.sort(np.log(gaps[:, 1] / gaps[:, 0]) / 2)[: int(0.9 * rows)]

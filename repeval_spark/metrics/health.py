@@ -1,11 +1,29 @@
 """Group `health`: what was read and what could not be used."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
 
+import numpy as np
+
+from repeval_spark.clustering.refining import Measured
+from repeval_spark.engine.planner import Scan, Steps, summary, supplied
+from repeval_spark.engine.scan import Exchange, Fold
+from repeval_spark.engine.slices import Slicing
+from repeval_spark.engine.survey import tally
+from repeval_spark.engine.table import Table
+from repeval_spark.kernels.arrays import runs
+from repeval_spark.kernels.hashing import content_hash
 from repeval_spark.kernels.health import Fault, Health
-from repeval_spark.metrics.registry import metric
+from repeval_spark.metrics.registry import group, metric
 from repeval_spark.results import Result, count, exact, undefined
+
+_HASHES_PER_TASK = 8_000_000
+
+group("health", by_slice="health_by_slice", resampled=False)
+supplied("intake", "superseded", "timeline")
 
 
 @dataclass(frozen=True)
@@ -36,6 +54,39 @@ class Timeline:
     def outside(self, inside: int) -> int:
         """The rows of other times, if `inside` are in the window."""
         return max(self.rows - self.undated - self.future - inside, 0)
+
+
+@summary(doing="checks the vectors")
+def health_by_slice(table: Table, slicings: Sequence[Slicing]) -> Steps[dict[str, Any]]:
+    found = yield Scan(table, {each: Fold(partial(tally, each), True) for each in slicings})
+    return {
+        key: {"health": found[each].group(code), "superseded": 0}
+        for each in slicings
+        for code, key in enumerate(each.keys)
+    }
+
+
+@summary(doing="counts distinct vectors")
+def distinct(table: Table) -> Steps[int]:
+    groups = -(-table.rows // _HASHES_PER_TASK) or 1
+    hashes = Exchange(lambda block: content_hash(block.vectors), partial(_deal_hashes, groups), _count_distinct, groups)
+    return (yield Scan(table, {0: hashes})).get(0, 0)
+
+
+@summary
+def noise() -> int:
+    """k-means leaves no row out."""
+    return 0
+
+
+@summary(name="noise", when=lambda _, settings: settings.estimator is not None)
+def estimators_noise(measured: Measured, usable: int) -> int:
+    return usable - measured.moments.rows
+
+
+@summary(name="noise", when=lambda roles, _: roles.has("cluster"), doing="counts rows with no cluster")
+def null_clusters(table: Table) -> Steps[int]:
+    return (yield Scan(table, Fold(lambda block: block.columns["cluster"].null_count, True)))
 
 
 @metric("health", baseline="never")
@@ -107,9 +158,9 @@ def future_rows(timeline: Timeline) -> Result:
 
 
 @metric("health", None, "never", "window")
-def rows_outside_window(timeline: Timeline, outside: int) -> Result:
+def rows_outside_window(timeline: Timeline, intake: Intake) -> Result:
     """Rows left out because their time is before or after the window."""
-    return count(outside, timeline.rows)
+    return count(timeline.outside(intake.rows), timeline.rows)
 
 
 @metric("health", "lower", "never", "time")
@@ -136,3 +187,18 @@ def norm_mean(health: Health) -> Result:
 def norm_std(health: Health) -> Result:
     """The standard deviation of the lengths of the usable vectors."""
     return exact(health.norm_std, health.usable) if health.usable else undefined("no usable vector", 0)
+
+
+def _sorted_distinct(pieces: list[np.ndarray]) -> np.ndarray:
+    hashes = np.sort(np.concatenate(pieces))
+    return hashes[np.append(True, hashes[1:] != hashes[:-1])]
+
+
+def _deal_hashes(groups: int, pieces: list[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+    hashes = _sorted_distinct(pieces)
+    ranges = (hashes >> np.uint64(40)).astype(np.int64) * groups >> 24
+    return ((group, hashes[part]) for group, part in runs(ranges))
+
+
+def _count_distinct(pieces: list[np.ndarray]) -> int:
+    return len(_sorted_distinct(pieces))

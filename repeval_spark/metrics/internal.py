@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from repeval_spark import limits
+from repeval_spark.clustering.refining import Measured
+from repeval_spark.engine.planner import summary
 from repeval_spark.kernels.arrays import frame_of, lifted, mirrored, spans
 from repeval_spark.kernels.health import Directions
 from repeval_spark.kernels.moments import GroupMoments
 from repeval_spark.kernels.search import search
 from repeval_spark.kernels.strata import GroupMeans
+from repeval_spark.metrics.distances import Extremes, RowMeans
 from repeval_spark.metrics.registry import metric
 from repeval_spark.results import Result, bound, count, estimate, exact, ratio, undefined, widened
 
@@ -56,21 +59,9 @@ class Partition:
         return (replace(figure(code), scope="cluster", key=self.names[code]) for code in self.reported)
 
 
-@dataclass(frozen=True, eq=False)
-class RowMeans:
-    """A per-row score, averaged in each cluster and in each slice."""
-
-    clusters: GroupMeans
-    slices: Mapping[tuple[str, ...], GroupMeans] = field(default_factory=dict)  # by the slices' keys
-
-
-@dataclass(frozen=True)
-class Extremes:
-    """Over the pairs measured, in the run's distance."""
-
-    nearest_between: float
-    farthest_within: float
-    all_pairs: bool
+@summary
+def partition(measured: Measured, usable: int) -> Partition:
+    return Partition(measured.fitted.clustering.names, measured.moments, measured.fitted.how)
 
 
 @metric("internal", "higher")
@@ -86,9 +77,9 @@ def silhouette_squared(partition: Partition, squared_silhouettes: RowMeans) -> I
 
 
 @metric("internal", "higher")
-def cohesion(partition: Partition, directions: Directions) -> Iterator[Result]:
+def cohesion(partition: Partition, cluster_unit_sums: Directions) -> Iterator[Result]:
     """The mean cosine similarity of the pairs in a cluster; overall, weighted by the clusters' rows."""
-    cosines, sizes = directions.mean_cosines(), directions.sizes
+    cosines, sizes = cluster_unit_sums.mean_cosines(), cluster_unit_sums.sizes
     paired = sizes > 1
     none = "no two vectors that are not zero share a cluster"
     yield ratio(sizes[paired] @ cosines[paired], sizes[paired].sum(), sizes[paired].sum(), none)
@@ -98,22 +89,22 @@ def cohesion(partition: Partition, directions: Directions) -> Iterator[Result]:
 
 
 @metric("internal", baseline="never")
-def cohesion_pairs(partition: Partition, directions: Directions) -> Iterator[Result]:
+def cohesion_pairs(partition: Partition, cluster_unit_sums: Directions) -> Iterator[Result]:
     """The number of pairs that `cohesion` averages over."""
-    pairs = [math.comb(size, 2) for size in directions.sizes.tolist()]
-    yield count(sum(pairs), directions.sizes.sum())
-    yield from partition.each(lambda code: count(pairs[code], directions.sizes[code]))
+    pairs = [math.comb(size, 2) for size in cluster_unit_sums.sizes.tolist()]
+    yield count(sum(pairs), cluster_unit_sums.sizes.sum())
+    yield from partition.each(lambda code: count(pairs[code], cluster_unit_sums.sizes[code]))
 
 
 @metric("internal", "higher")
-def separation(partition: Partition, apart: RowMeans) -> Iterator[Result]:
+def separation(partition: Partition, between_cluster_distances: GroupMeans) -> Iterator[Result]:
     """The mean distance between rows of different clusters. It scales with the vectors."""
     if partition.count < 2:
         yield undefined(_ONE_CLUSTER, partition.rows)
         return
     sizes = partition.moments.sizes.astype(float)
-    yield _pooled(apart.clusters, sizes * (partition.rows - sizes))
-    yield from partition.each(lambda code: _one(apart.clusters, code))
+    yield _pooled(between_cluster_distances, sizes * (partition.rows - sizes))
+    yield from partition.each(lambda code: _one(between_cluster_distances, code))
 
 
 @metric("internal", baseline="never")
@@ -134,11 +125,11 @@ def calinski_harabasz(partition: Partition) -> Result:
 
 
 @metric("internal", "lower")
-def davies_bouldin(partition: Partition, scatters: np.ndarray) -> Result:
+def davies_bouldin(partition: Partition, cluster_radii: np.ndarray) -> Result:
     """Each cluster's worst ratio of summed scatter to centroid distance, averaged over the clusters."""
     if reason := _centroid_defect(partition):
         return undefined(reason, partition.rows)
-    means, scatter = partition.moments.means[partition.moments.filled], scatters[partition.moments.filled]
+    means, scatter = partition.moments.means[partition.moments.filled], cluster_radii[partition.moments.filled]
     rows = lifted(means, frame_of(means)[0], 1.0, np.float64)
     columns, worst = mirrored(rows).T, np.empty(len(means))
     for part in spans(len(means), 256):
@@ -162,11 +153,11 @@ def dunn(partition: Partition, extremes: Extremes) -> Result:
 
 
 @metric("internal", "higher")
-def dunn_centroid(partition: Partition, scatters: np.ndarray) -> Result:
+def dunn_centroid(partition: Partition, cluster_radii: np.ndarray) -> Result:
     """The smallest centroid distance over twice the largest mean distance to a centroid (GDI43)."""
     if partition.count < 2:
         return undefined(_ONE_CLUSTER, partition.rows)
-    return ratio(math.sqrt(partition.closest_centroids), 2 * scatters.max(), partition.rows, _NO_SPREAD)
+    return ratio(math.sqrt(partition.closest_centroids), 2 * cluster_radii.max(), partition.rows, _NO_SPREAD)
 
 
 @metric("internal", "lower")
@@ -218,8 +209,8 @@ def _silhouette_rows(partition: Partition, scores: RowMeans) -> Iterator[Result]
         return
     yield _pooled(scores.clusters, scores.clusters.sizes)
     yield from partition.each(lambda code: _one(scores.clusters, code))
-    for keys, means in scores.slices.items():
-        for code, key in enumerate(keys):
+    for slicing, means in scores.slices.items():
+        for code, key in enumerate(slicing.keys):
             row = _one(means, code) if means.sizes[code] else undefined("the slice has no clustered row", 0)
             yield replace(row, scope="slice", key=key)
 

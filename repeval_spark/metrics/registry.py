@@ -1,20 +1,29 @@
-"""The list of metrics, which drives selection, `repeval metrics`, baselines and the direction of checks."""
+"""The lists of metrics and groups, which drive selection, `repeval metrics`, baselines, comparisons and checks."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+from repeval_spark.engine.planner import SUMMARIES, Missing, Subject, When
 from repeval_spark.errors import unknown
-from repeval_spark.results import Result
-
-GROUPS = ("health", "geometry", "internal", "external", "learnability", "twin", "probe")
+from repeval_spark.results import Result, undefined
 
 Formula = Callable[..., Result | Iterable[Result]]
 Direction = Literal["higher", "lower"] | None
 Baseline = Literal["always", "same_rows", "never"]
 Only = Literal["time", "window", "classes", "quantity"] | None
 F = TypeVar("F", bound=Formula)
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    requires: tuple[str, ...] = ("vector",)  # the columns that its metrics cannot do without
+    default: When = lambda *_: True  # whether a run that names no metrics has it, if it can
+    obstacle: Callable[..., str | None] = lambda *_: None  # why else it cannot run, from the roles and settings
+    by_slice: str | None = None  # a summary that gives, for each slice's key, the summaries of that slice
+    resampled: bool = True  # whether a comparison takes the errors of its differences from halves of the rows
 
 
 @dataclass(frozen=True)
@@ -30,16 +39,27 @@ class Metric:
 
     @property
     def rests_on_clusters(self) -> bool:
-        return bool({"partition", "counts", "agreement", "equal_size", "changes"} & set(self.needs))
+        found, waiting = set[str](), set(self.needs)
+        while waiting:
+            found |= waiting
+            waiting = {need for name in waiting for each in SUMMARIES.get(name, ()) for need in each.needs} - found
+        return bool(found & {"measured", "agreement", "equal_size", "changes"})
 
 
+GROUPS: dict[str, Group] = {}
 METRICS: dict[str, Metric] = {}
+
+
+def group(name: str, **traits: Any) -> None:
+    """Describe a group with the fields of `Group`. One that is not described gets their defaults."""
+    GROUPS[name] = Group(name, **traits)
 
 
 def metric(group: str, better: Direction = None, baseline: Baseline = "always", only: Only = None) -> Callable[[F], F]:
     """Register the decorated function under its name, with its docstring as the description."""
 
     def decorate(formula: F) -> F:
+        GROUPS.setdefault(group, Group(group))
         register(formula.__name__, group, better, baseline, inspect.getdoc(formula) or "", formula, only)
         return formula
 
@@ -65,17 +85,35 @@ def find(name: str) -> Metric:
     return METRICS[name]
 
 
-def needs_of(metrics: Iterable[Metric]) -> frozenset[str]:
-    return frozenset(need for each in metrics for need in each.needs)
+def needs_of(metrics: Iterable[Metric], sliced: bool = False) -> list[str]:
+    """With `sliced`, also the summaries that give their groups' rows for each slice."""
+    needs: list[str] = []
+    for each in metrics:
+        for need in (need for need in each.needs if need not in SUMMARIES):
+            raise unknown(f"summary for {each.name}'s parameter", need, SUMMARIES)
+        needs += [*each.needs, *filter(None, [GROUPS[each.group].by_slice] * sliced)]
+    return list(dict.fromkeys(needs))
 
 
 def apply(metrics: Iterable[Metric], summaries: Mapping[str, Any], **labels: Any) -> list[Result]:
     """The rows of every metric whose summaries are at hand, with `labels` (variant, scope, ...) set on each."""
     rows: list[Result] = []
     for each in metrics:
-        if each.formula and all(need in summaries for need in each.needs):
-            made = each.formula(*(summaries[need] for need in each.needs))
+        given = [summaries.get(need, Missing()) for need in each.needs]
+        reasons = [summary.reason for summary in given if isinstance(summary, Missing)]
+        if each.formula and None not in reasons:
+            made = undefined(str(reasons[0])) if reasons else each.formula(*given)
             rows += [named(each.name, row, **labels) for row in ([made] if isinstance(made, Result) else made)]
+    return rows
+
+
+def results_of(subject: Subject, metrics: Iterable[Metric]) -> list[Result]:
+    """The rows of a measured subject: overall, and for each slice."""
+    rows = []
+    for each in metrics:
+        rows += apply([each], subject.known)
+        for key, summaries in (subject.get(GROUPS[each.group].by_slice or "") or {}).items():
+            rows += apply([each], summaries, scope="slice", key=key)
     return rows
 
 

@@ -12,14 +12,36 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from repeval_spark.engine.planner import supplied
+from repeval_spark.engine.roles import Roles
 from repeval_spark.kernels.change import Changes
 from repeval_spark.kernels.counts import Counts
 from repeval_spark.metrics import external
-from repeval_spark.metrics.registry import METRICS, Formula, Metric, apply, metric, register
+from repeval_spark.metrics.registry import METRICS, Formula, Metric, apply, group, metric, register
+from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, count, estimate, exact, mean_error, share, undefined, widened
 
 REPRODUCIBLE = 0.4  # a `same_window` adjusted Rand below this leaves nothing to hold
 _NAMED = 8
+SUMMARIES = frozenset({"agreement", "training", "join_recall", "same_window", "equal_size", "shift", "changes"})
+
+
+def _obstacle(roles: Roles, settings: Settings) -> str | None:
+    if roles.has("cluster") and settings.clusterer is None:
+        return (
+            "clusters the twin sample afresh, and cannot know how the cluster column was made. Set clusterer to that "
+            "method (kmeans for the built-in one), or choose metrics without twin."
+        )
+    return None
+
+
+group(
+    "twin",
+    default=lambda _, settings: settings.window or settings.twin is not None,
+    obstacle=_obstacle,
+    resampled=False,
+)
+supplied(*sorted(SUMMARIES), doing="clusters the training and the twin rows afresh, and joins their neighbours")
 
 
 @dataclass(frozen=True, eq=False)

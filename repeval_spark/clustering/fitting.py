@@ -1,0 +1,217 @@
+"""Fitting a clustering on a sample: the built-in k-means, or the user's own estimator."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol, cast
+
+import numpy as np
+import pyarrow as pa
+
+from repeval_spark import limits
+from repeval_spark.engine.planner import summary
+from repeval_spark.engine.slices import Slicing
+from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.errors import InputError, first_line
+from repeval_spark.kernels import hashing
+from repeval_spark.kernels.arrays import far_rows, frame_of
+from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.clusterings import (
+    Centres,
+    Clustering,
+    FromColumn,
+    NearestFitted,
+    Predicted,
+    clustered,
+    text_codes,
+)
+from repeval_spark.kernels.counts import Counts
+from repeval_spark.kernels.health import Health
+from repeval_spark.kernels.kmeans import KMeansSolver
+from repeval_spark.options import estimators
+from repeval_spark.options.settings import Settings
+
+_ROWS_PER_CLUSTER = 256
+_LEAST_ROWS_PER_CLUSTER = 32
+_ITERATION_WORK = 5e10  # rows x k x dimensions: about a second of the driver's time
+_MOST_SEEDED = 1_024  # past this k, careful seeding costs more than the fit
+# MLlib only has to start the fit: the repair and Lloyd's iterations that follow run some 20 times faster in NumPy.
+_MLLIB_ROWS_PER_CLUSTER = 20
+_MLLIB_WORK = 5e9  # rows x k x dimensions, past which its start takes minutes
+
+
+class Platform(Protocol):
+    """The work that only a cluster can do."""
+
+    def kmeans_start(self, sample: Block, k: int, seed: int) -> np.ndarray | None:
+        """MLlib's centres. None where there is no MLlib, as over Spark Connect before 4.0."""
+
+    def fit(self, estimator: Any, sample: Block) -> Any:
+        """A pyspark.ml model."""
+
+    def predicting(self, table: Table, models: dict[str, Any]) -> Table:
+        """`table` with a text column of each model's predictions."""
+
+    def count(self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing]) -> dict[str | None, Counts]:
+        """Rows by cluster and label, where their table of counts would not fit in a task."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    clustering: Clustering
+    how: str  # for the report
+    rows: int = 0  # the rows that it was fitted on
+    model: Any = None  # a pyspark.ml model, whose predictions `coded` must first write into the table
+
+
+def fit_rows(settings: Settings, k: int | None, dimension: int) -> int:
+    """How many rows a clusterer is fitted on, if the table has them."""
+    if settings.fit_rows:
+        return settings.fit_rows
+    if settings.estimator is not None and not hasattr(settings.estimator, "predict"):
+        # These take time or memory that grows with the square, and their rows travel to every task.
+        return max(2 * (k or 1), min(10_000, limits.rows_within(limits.CLOSURE_BYTES, dimension)))
+    k = k or 1
+    each = int(np.clip(_ITERATION_WORK / (k * k * dimension), _LEAST_ROWS_PER_CLUSTER, _ROWS_PER_CLUSTER))
+    return min(max(limits.EXACT_ROWS, each * k), limits.sample_rows(dimension))
+
+
+def fit(platform: Platform, pool: Block, k: int | None, settings: Settings, repeat: int, mllib: bool = False) -> Fitted:
+    """Fit on the head of `pool`. Each `repeat` has its own seed. Only the audited fit asks for `mllib`."""
+    sample = pool.head(fit_rows(settings, k, pool.dimension))
+    seed = hashing.small_seed("fit", settings.seed, repeat)
+    if settings.estimator is None:
+        assert k is not None
+        return _kmeans(platform if mllib and settings.clusterer != "sklearn" else None, sample, k, seed)
+    estimator = estimators.configured(settings.estimator, k, seed, keep_seed=repeat == 0)
+    how = f"{estimators.name_of(estimator)} on {len(sample):,} rows"
+    if estimators.is_mllib(estimator):
+        return _spark_estimator(platform, estimator, sample, how)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            found = estimator.fit_predict(sample.points.astype(np.float64))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"The clusterer {how} failed: {first_line(error)}") from None
+    predicts = hasattr(estimator, "predict")
+    values = np.union1d(found, np.arange(estimators.own_count(estimator) or 0 if predicts else 0))
+    # scikit-learn's own mark for noise is -1, so here there is nothing to ask.
+    names = [str(int(value)) for value in values if value != -1 or settings.noise is False] or ["0"]
+    if predicts:
+        return Fitted(Predicted(estimator, names), how, len(sample))
+    coded = replace(sample.bare(), codes=text_codes(pa.array(found).cast(pa.string()), names)[:, None])
+    return Fitted(NearestFitted(coded.take(np.argsort(coded.keys)), names), how, len(sample))
+
+
+def _led_by(far: Block, pool: Block) -> Block:
+    """A sample that misses a far row would leave it to swamp the cluster that it falls in."""
+    far = far.take(~np.isin(far.keys, pool.head(limits.EXACT_ROWS).keys))
+    if pool.cosine or not len(far):
+        return pool
+    return Block.concat([replace(each.bare(), codes=None) for each in (far, pool.take(~np.isin(pool.keys, far.keys)))])
+
+
+def repeats(settings: Settings, wanted: int) -> int:
+    """How many seeds are worth fitting: one, for an estimator that takes none."""
+    return wanted if settings.estimator is None or estimators.seed_parameters(settings.estimator) else 1
+
+
+@summary
+def repeat() -> int:
+    """Which seed the fit takes."""
+    return 0
+
+
+@summary
+def mllib_start() -> bool:
+    """Only the audited fit is started by MLlib; fits that are repeated are not."""
+    return False
+
+
+@summary
+def fitted(
+    sample: Block, health: Health, k: int | None, settings: Settings, platform: Platform, repeat: int, mllib_start: bool
+) -> Fitted:
+    return fit(
+        platform, _led_by(health.far_rows, sample), k, settings, repeat, mllib_start and len(settings.k or ()) < 2
+    )
+
+
+@summary(name="fitted", when=lambda roles, _: roles.has("cluster"))
+def from_column(table: Table, needs: frozenset[str]) -> Fitted | None:
+    """None if the column has too many values to list and only their counts are wanted."""
+    most = limits.most_clusters(table.dimension)
+    names = table.distinct("cluster", most)
+    if names is None and "partition" in needs:
+        raise InputError(
+            f"The cluster column has more than {most:,} clusters, the limit at {table.dimension:,} dimensions for "
+            "metrics that use vectors. Choose metrics from health, geometry and external, which have no limit."
+        )
+    if names == []:
+        raise InputError("Every value of the cluster column is null or noise. Check the column, and any join.")
+    if names is None:
+        return None
+    return Fitted(FromColumn("cluster", sorted(names, key=lambda name: (len(name), name))), "the cluster column")
+
+
+def coded(table: Table, fits: Sequence[Fitted], platform: Platform | None = None) -> Table:
+    """`table` with a column of cluster codes for each fit."""
+    models = {
+        each.clustering.column: each.model for each in fits if isinstance(each.clustering, FromColumn) and each.model
+    }
+    table = platform.predicting(table, models) if platform and models else table
+    return table.mapped(partial(clustered, [each.clustering for each in fits]))
+
+
+def coded_block(block: Block, fits: Sequence[Fitted], platform: Platform) -> Block:
+    return cast(MemoryTable, coded(MemoryTable(block), fits, platform)).block
+
+
+def _kmeans(platform: Platform | None, sample: Block, k: int, seed: int) -> Fitted:
+    points = sample.points
+    origin, scale = frame_of(points)
+    if (far := far_rows(points, k - 1)).any() and len(own := sample.take(far).distinct()) < k:
+        # Each deserves a cluster of its own, and would blur the float32 fit of the rest.
+        rest = _kmeans(platform, sample.take(~far), k - len(own), seed)
+        assert isinstance(rest.clustering, Centres)
+        return replace(rest, clustering=Centres.at(np.vstack([rest.clustering.centres, own.points]), origin, scale))
+    start = sample.head(max(5_000, 8 * k)).distinct()
+    if len(start) <= k:
+        start = sample.distinct()
+    if len(start) <= k:
+        how = f"one cluster for each of the {len(start):,} distinct vectors"
+        return Fitted(Centres.at(start.points, origin, scale), how, len(sample))
+    small = start.head(max(1_000, _MLLIB_ROWS_PER_CLUSTER * k))
+    centres, how = None, "MLlib k-means"
+    if k > _MOST_SEEDED:
+        centres, how = start.head(k).points, "k-means from sampled rows"
+    elif platform is not None and k > 1 and len(small) * k * sample.dimension <= _MLLIB_WORK:
+        centres = _mllib_centres(platform, small, k, seed)
+    if centres is None:
+        from sklearn.cluster import kmeans_plusplus  # slow to import, and the workers never need it
+
+        how = "scikit-learn's k-means++"
+        centres = kmeans_plusplus((start.points - origin) * scale, k, random_state=seed)[0] / scale + origin
+    centres = KMeansSolver(points, sample.cosine).improve(centres)
+    return Fitted(Centres.at(centres, origin, scale), f"{how}, repaired on {len(sample):,} rows", len(sample))
+
+
+def _mllib_centres(platform: Platform, sample: Block, k: int, seed: int) -> np.ndarray | None:
+    origin, scale = frame_of(sample.points)
+    # Centred, since MLlib measures by norms and products. Unit rows keep the order of cosine distances.
+    centres = platform.kmeans_start(Block((sample.points - origin) * scale, sample.keys), k, seed)
+    return centres / scale + origin if centres is not None and len(centres) == k else None
+
+
+def _spark_estimator(platform: Platform, estimator: Any, sample: Block, how: str) -> Fitted:
+    try:
+        model = platform.fit(estimator, sample)
+    except Exception as error:
+        raise InputError(f"The clusterer {how} failed: {first_line(error)}") from None
+    names = [str(code) for code in range(estimators.own_count(estimator) or 0)]
+    if not names:
+        raise InputError(f"The clusterer {how} has no parameter k. Use a pyspark.ml.clustering estimator.")
+    return Fitted(FromColumn(f"predicted_{hashing.salt(id(model), model.uid)}", names), how, len(sample), model)

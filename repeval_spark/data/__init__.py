@@ -1,1 +1,0 @@
-"""From a `Dataset` to a table of blocks: column roles, snapshots, row keys and scans."""

@@ -1,0 +1,93 @@
+"""A job as the command line and a YAML file give it: datasets, settings and where the results go."""
+
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from repeval_spark.errors import InputError, unknown
+from repeval_spark.options import dataset, parsing, yaml_text
+from repeval_spark.options.dataset import Dataset
+from repeval_spark.options.parsing import option
+from repeval_spark.options.settings import Settings
+
+_MOST_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Outputs:
+    output: str | None = option(None, parsing.text, "The Delta table, by name or path, that the results are added to")
+    html: str | None = option(None, parsing.text, "The file for the HTML report")
+    assignments: str | None = option(None, parsing.text, "The Delta table that each row's cluster is added to")
+
+    def __post_init__(self) -> None:
+        parsing.parse_fields(self)
+
+
+@dataclass(frozen=True)
+class NewSide:
+    """How the new side of a comparison differs from the old."""
+
+    new_source: str | None = option(None, parsing.text, "The table with the new embedding (default: the same)")
+    new_embedding: Any = option(None, dataset.embedding, "The new embedding's column, expression or columns")
+    new_vector_format: str | None = option(None, dataset.VECTOR_FORMAT, "Its vector_format; numbers undoes bits")
+    new_version: int | None = option(None, parsing.whole(0), "The new embedding's Delta version (default: the latest)")
+    new_where: str | None = option(None, parsing.text, "A SQL filter for the new side, in place of where")
+    new_cluster: str | None = option(None, parsing.text, "The new side's cluster column, in place of cluster")
+
+    def __post_init__(self) -> None:
+        parsing.parse_fields(self)
+
+    def applied_to(self, old: Dataset) -> Dataset:
+        changes = {name.removeprefix("new_"): value for name, value in vars(self).items() if value is not None}
+        if not changes.keys() - {"cluster"} and old.version is None:
+            raise InputError("Say what the new side is: a second table, --new-embedding, --new-version or --new-where.")
+        # A version names a state of one table. Two of its columns share it; another table, or state, does not.
+        columns_only = changes.keys() <= {"embedding", "vector_format", "where", "cluster"} and bool(
+            changes.keys() - {"cluster"}
+        )
+        return replace(old, **{"version": old.version if columns_only else None, **changes})
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    datasets: tuple[Dataset, ...]  # one, or the old and the new
+    settings: Settings
+    outputs: Outputs
+
+
+def sections(comparing: bool) -> dict[str, tuple[Field[Any], ...]]:
+    """Every key that a job takes, by heading."""
+    new = {"the new side": fields(NewSide)} if comparing else {}
+    return {"the table": fields(Dataset), **new, "settings": fields(Settings), "outputs": fields(Outputs)}
+
+
+def load_job(path: str | None, flags: Mapping[str, Any], comparing: bool) -> Job:
+    """Flags override the file."""
+    values = _read(path) if path else {}
+    recorded = values.pop("new", None) if comparing else None  # as the results table holds a comparison's settings
+    names = [each.name for section in sections(comparing).values() for each in section]
+    for key in values.keys() - set(names):
+        raise unknown(f"setting in {path} called", key, names)
+    values = {key: value for key, value in (values | dict(flags)).items() if value is not None}
+
+    def built(kind: Any) -> Any:
+        return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
+
+    old = built(Dataset)
+    new = [Dataset(**recorded) if isinstance(recorded, dict) else built(NewSide).applied_to(old)] if comparing else []
+    return Job((old, *new), built(Settings), built(Outputs))
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    if len(content) > _MOST_BYTES:
+        raise InputError(f"{path} is over 1 MB, the limit for a settings file. Check that it is the right file.")
+    values = yaml_text.load(content, path) or {}
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold one 'name: value' a line, with a space after each colon.")
+    return values

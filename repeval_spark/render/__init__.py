@@ -1,1 +1,0 @@
-"""Reports for people: findings in words, terminal tables, HTML and charts."""

@@ -1,0 +1,1 @@
+"""The report: its checks, its store, and how it is shown."""

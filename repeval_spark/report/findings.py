@@ -1,0 +1,233 @@
+"""What a run found, in sentences, most urgent first."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import repeat
+
+import numpy as np
+
+from repeval_spark.kernels.health import Fault, id_text, norms_of
+from repeval_spark.metrics.twin import REPRODUCIBLE
+from repeval_spark.report.lookup import Lookup, figure
+from repeval_spark.report.record import Run
+from repeval_spark.results import Result, number
+
+_FEW_ROWS_A_CLUSTER = 50
+_NAMED = 3
+_STALE = timedelta(days=7)  # where no window says how often data should arrive
+_NOTABLE = 0.01  # a smaller loss can come from a solver's tolerance alone
+
+
+def heading(run: Run) -> list[str]:
+    """What was read."""
+    lines = []
+    for side, source in zip(("Old: ", "New: ") if run.comparing else ("",), run.sources, strict=True):
+        data = source.dataset
+        facts = [data.source_name + ("" if source.version is None else f" (version {source.version})")]
+        roles = {
+            "embedding": data.embedding_name if run.healths else None,
+            "label": data.label,
+            "cluster": data.cluster,
+        }
+        facts += [f"{role} {value}" for role, value in (roles | {"where": data.where}).items() if value]
+        lines.append(side + ", ".join(facts))
+    window = [f"window {run.window}"] if run.window else []
+    return [*lines, ", ".join([*window, f"{run.settings.distance} distance", f"run {run.run_id}"])]
+
+
+def findings(run: Run, found: Lookup) -> list[str]:
+    sections = (_verdict, _coverage, _times, _checks, _remarks, _losses, _sweep, _clusters, _labels, _twin, _probes)
+    return [sentence for section in sections for sentence in section(run, found)]
+
+
+def worst_first(found: Lookup, scope: str) -> list[Result]:
+    """A comparison's differences for each label or slice, the most certain loss first."""
+    metrics = ("probe_loss", "silhouette", "neighbor_overlap") if found.one("probe_loss") else ("neighbor_overlap",)
+    for metric in metrics:
+        if rows := [row for row in found.all(metric, scope, "difference") if row.value is not None]:
+            return sorted((row for row in rows if row.params == rows[0].params), key=_rank, reverse=True)
+    return []
+
+
+def _rank(row: Result) -> tuple[float, float]:
+    """Losses beyond doubt come first; the rest follow by size."""
+    return max(_certain_loss(row), 0.0), (row.value or 0.0) * (1 if row.better == "lower" else -1)
+
+
+def _certain_loss(row: Result) -> float:
+    """How much worse the row is, less two standard errors."""
+    if (row.n_rows or 0) < 5:
+        return -np.inf
+    if row.metric == "neighbor_overlap":
+        return 1 - (row.value or 0.0) - 2 * (row.std_error or 0.0)
+    if row.std_error is None:
+        return -np.inf
+    return (row.value or 0.0) * (1 if row.better == "lower" else -1) - 2 * row.std_error
+
+
+def _verdict(run: Run, found: Lookup) -> Iterator[str]:
+    verdict, reason = found.one("verdict", "difference"), found.one("verdict_reason", "difference")
+    if verdict and reason:
+        yield f"Verdict: {verdict.text}. {reason.text}"
+
+
+def _coverage(run: Run, found: Lookup) -> Iterator[str]:
+    if run.comparing:
+        old, new = run.healths
+        yield (
+            f"Scored on the {old.usable:,} rows usable on both sides: {_percent(old.usable, old.rows)} of the old "
+            f"side's {old.rows:,} rows and {_percent(new.usable, new.rows)} of the new side's {new.rows:,}."
+        )
+    elif run.healths:
+        health, where = run.healths[0], " in the window" if run.window else ""
+        reasons = {"have no vector (null)": health.faults[Fault.NULL], "have a corrupt vector": health.corrupt}
+        left_out = " and ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows)
+        if left_out:
+            share = _percent(health.usable, health.rows)
+            yield f"Scored on only {health.usable:,} of {health.rows:,} rows{where} ({share}): {left_out}."
+        else:
+            dimension = found.value("dimension")
+            size = f" of {dimension:,.0f} dimensions" if dimension else ""
+            yield f"Scored {'the' if run.window or run.superseded else 'all'} {health.usable:,} rows{size}{where}."
+    if run.superseded:
+        yield f"Only each id's latest row counts; {run.superseded:,} earlier rows were left out."
+    if noise := found.value("noise_rows"):
+        yield f"{noise:,.0f} rows are in no cluster, and take no part in the cluster scores."
+    nulls = [row for row in found.all("null_vectors", "slice") if row.value and row.n_rows]
+    if nulls:
+        nulls.sort(key=lambda row: -(row.value or 0) / (row.n_rows or 1))
+        told = ", ".join(f"{row.key} ({_percent(row.value or 0, row.n_rows or 1)})" for row in nulls[:_NAMED])
+        yield f"Vectors are missing most in {told}."
+
+
+def _times(run: Run, _: Lookup) -> Iterator[str]:
+    sides = ("Old side: ", "New side: ") if len(run.timelines) > 1 else ("",)
+    for side, (timeline, outside) in zip(sides, run.timelines, strict=False):
+        reasons = {"have no time": timeline.undated, "are dated more than a day in the future": timeline.future}
+        reasons |= {"are from before or after it": outside if run.window else 0}
+        if told := ", ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows):
+            fate = "these are not in the window" if run.window else "these count, though no window could hold them"
+            yield f"{side}Of the source's {timeline.rows:,} rows, {fate}: {told}."
+        if timeline.latest and timeline.age and timeline.age > max(run.settings.window or _STALE, timedelta(days=2)):
+            yield f"{side}The data is {timeline.age.days:,} days old. Its latest row: {timeline.latest:%Y-%m-%d}."
+
+
+def _remarks(run: Run, _: Lookup) -> Iterator[str]:
+    yield from run.remarks
+    for side, health in zip((" old", " new") if run.comparing else ("",), run.healths, strict=False):
+        if len(far := health.far_rows.head(_NAMED)):
+            ids = [f"id {id_text(each)}" for each in far.columns["id"].to_pylist()] if "id" in far.columns else []
+            told = ", ".join(
+                f"{name} ({norm:.3g})" for name, norm in zip(ids or repeat("a row"), norms_of(far), strict=False)
+            )
+            yield (
+                f"Some{side} vectors are far longer than the usual {health.usual_norm:.3g}, and dominate the figures "
+                f"that measure spread, such as rankme: {told}. Check them, or leave them out with where."
+            )
+
+
+def _checks(run: Run, found: Lookup) -> Iterator[str]:
+    yield from (f"Check {row.key} {row.text}." for row in found.results if row.scope == "check" and row.value == 0)
+
+
+def _losses(run: Run, found: Lookup) -> Iterator[str]:
+    if not run.comparing:
+        return
+    for scope in ("slice", "label"):
+        rows = [row for row in worst_first(found, scope) if _certain_loss(row) > _NOTABLE][:_NAMED]
+        if rows:
+            verb = "changed" if rows[0].metric == "neighbor_overlap" else "lost"
+            told = ", ".join(f"{row.key} ({figure(row)})" for row in rows)
+            yield f"The {scope}s that {verb} most, by {rows[0].metric}: {told}."
+    old, new = found.value("rankme", "old"), found.value("rankme")
+    if old and new and new < old / 2:
+        yield f"The effective rank fell from {number(old)} to {number(new)}. Collapse alone can raise cluster scores."
+
+
+def _sweep(run: Run, found: Lookup) -> Iterator[str]:
+    if row := found.one("suggested_k", "old" if run.comparing else None):
+        yield f"Choice of k{', on the old side and for both' if run.comparing else ''}: {row.text}."
+
+
+def _clusters(run: Run, found: Lookup) -> Iterator[str]:
+    if run.comparing:
+        return
+    if (clusters := found.one("clusters")) and clusters.value is not None:
+        yield f"{figure(clusters)} clusters, from {clusters.text}."
+    if row := found.one("silhouette") or found.one("silhouette_squared"):
+        yield _against_random(row, found)
+    if (row := found.one("cluster_learnability")) and row.value is not None:
+        rank, dimension = found.value("rankme"), found.value("dimension")
+        beside = "Collapse would raise it too, so read it beside rankme."
+        if rank and dimension:
+            beside = f"The vectors use {rank:,.1f} of {dimension:,.0f} dimensions (rankme)"
+            beside += ": so few that collapse alone may explain the score." if rank < min(10, dimension / 10) else "."
+        yield f"{_against_random(row, found)} {beside}"
+
+
+def _labels(run: Run, found: Lookup) -> Iterator[str]:
+    if not run.comparing and (row := found.one("v_measure") or found.one("purity")):
+        partly = run.healths and (row.n_rows or 0) < run.healths[0].usable
+        rows = f" (on the {row.n_rows:,} rows with a label and a cluster)" if partly else ""
+        yield f"Against the labels{rows}, {_against_random(row, found)}"
+
+
+def _twin(run: Run, found: Lookup) -> Iterator[str]:
+    score, within, random = (found.one("twin_adjusted_rand", variant) for variant in (None, "same_window", "random"))
+    if score and score.value is None:
+        yield f"The twin sample could not be scored. {score.text}"
+    elif score and score.value is not None and within and within.value is not None:
+        word = "can be reproduced"
+        if within.value < REPRODUCIBLE:
+            word = "cannot be reproduced at this k"
+        elif random and random.value is not None:
+            lead = max(score.value, within.value) - random.value
+            if lead <= 2 * np.hypot(score.std_error or 0.0, random.std_error or 0.0):
+                word = "is not clearly more reproducible than a clustering of random vectors"
+        references = f"{figure(within)} between halves of the training rows" + (
+            f", {figure(random)} on random vectors" if random else ""
+        )
+        yield f"The clustering {word}: adjusted Rand {figure(score)} on the twin sample, {references}."
+        clusters = len(found.all("twin_cluster_jaccard", "cluster"))
+        if clusters and (rows := score.n_rows or 0) < _FEW_ROWS_A_CLUSTER * clusters:
+            yield (
+                f"The twin sample has only {rows:,} rows, about {rows / clusters:.0f} a cluster. "
+                "So few rows support little: the twin scores are rough, and only a gross change could be detected."
+            )
+    if (held := found.one("twin_held")) and not (score and held.text == score.text):
+        opening = "The training clusters held" if held.value else "The training clusters did not hold"
+        yield f"{'Whether the clusters held cannot be said' if held.value is None else opening}: {held.text}."
+    for row in found.all("twin_held", "window")[1:]:
+        if row.value == 0:
+            yield f"In the window from {(row.key or '').replace('T00:00:00+00:00', '')}, {row.text}."
+    shift, coverage = found.one("twin_shift_auc"), found.value("twin_coverage")
+    if shift and shift.value and shift.value - 2 * (shift.std_error or 0.0) > 0.55:
+        yield f"The two samples differ: a classifier tells them apart with AUC {figure(shift)}."
+    if coverage is not None and coverage < 0.95:
+        yield f"The twin sample reaches clusters that hold only {coverage:.0%} of the training rows."
+
+
+def _probes(run: Run, found: Lookup) -> Iterator[str]:
+    for row in [] if run.comparing else found.all("sample_complexity"):
+        if row.value is None:
+            continue
+        level = next((each.value for each in found.all("epsilon") if row.has_options(each.options)), None)
+        goal = f"a loss of {number(level)}" if level else f"epsilon {row.options['epsilon']}"
+        outcome = f"has not reached {goal} at" if row.kind == "lower_bound" else f"reaches {goal} with about"
+        yield f"The {row.options['probe']} probe {outcome} {row.value:,.0f} labelled rows."
+
+
+def _against_random(row: Result, found: Lookup) -> str:
+    random = found.beside(row, "random")
+    if row.value is None:
+        return f"{row.metric} is undefined: {row.text}."
+    if random is None or random.value is None:
+        return f"{row.metric} is {figure(row)}."
+    clear = row.value - random.value > 2 * np.hypot(row.std_error or 0.0, random.std_error or 0.0)
+    relation = "above" if clear else "not clearly above"
+    return f"{row.metric} is {figure(row)}, {relation} the {figure(random, error=False)} of random vectors."
+
+
+def _percent(part: float, whole: float) -> str:
+    """Never rounded up to all, or down to none."""
+    return f"{min(max(part / whole, 0.001 if part else 0), 1 if part == whole else 0.999):.1%}".replace(".0%", "%")

@@ -1,0 +1,145 @@
+"""A report's tables as plain text cells, which the terminal and the HTML page both show."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from repeval_spark.metrics import GROUPS, METRICS
+from repeval_spark.report.console import Grid
+from repeval_spark.report.findings import worst_first
+from repeval_spark.report.lookup import Lookup, figure
+from repeval_spark.report.record import Run
+from repeval_spark.results import Result, number
+
+_MOST_ROWS = 12
+_SPARKS = "▁▂▃▄▅▆▇█"
+# The twin group repeats every external metric. These stand for the rest, unless one is asked for by name.
+_TWIN_SHOWN = ("adjusted_rand", "pair_f1", "pair_jaccard")
+_REPEATED = {f"twin_{name}" for name, each in METRICS.items() if each.group == "external" and name not in _TWIN_SHOWN}
+
+
+def grids(run: Run, found: Lookup) -> list[Grid]:
+    made = [_checks(found), *_groups(run, found), *_changes(found), _slices(found), _windows(found), _sweep(found)]
+    return [grid for grid in made if grid.rows]
+
+
+def trend_grids(trend: pd.DataFrame) -> Iterator[Grid]:
+    """One for each series of a results table."""
+    for (name, series), runs in trend.groupby(["name", "series"]):
+        columns: dict[str, list[str]] = {
+            header: [] for header in ("metric", "first", "latest", "change", "better", "trend")
+        }
+        places = runs.groupby(["metric", "params", "variant"])
+        order = {metric: place for place, metric in enumerate(METRICS)}
+        for (metric, params, variant), rows in sorted(places, key=lambda item: order.get(item[0][0], len(order))):
+            if metric in _REPEATED or metric == "verdict_reason":
+                continue
+            ends = [
+                Result(None if pd.isna(row.value) else row.value, kind=row.kind)
+                for row in (rows.iloc[0], rows.iloc[-1])
+            ]
+            texts = list(rows["text"].iloc[[0, -1]]) if metric == "verdict" else [figure(each) for each in ends]
+            change = rows["value"].iloc[-1] - rows["value"].iloc[0]
+            valued = len(rows) > 1 and metric != "verdict" and all(each.kind in ("exact", "estimate") for each in ends)
+            title = " ".join(filter(None, (metric, params, "" if variant == "observed" else f"({variant})")))
+            cells = [
+                title,
+                *texts,
+                ("+" * int(change > 0) + number(change)) if valued else "",
+                rows["better"].iloc[-1] or "",
+            ]
+            for column, cell in zip(columns.values(), [*cells, _sparkline(rows["value"])], strict=True):
+                column.append(cell)
+        first, last = (f"{moment:%Y-%m-%d}" for moment in runs["as_of"].iloc[[0, -1]])
+        filters = list(runs["where"].dropna().unique())
+        where = f", where {'; '.join(filters[-3:])}{' and others' * (len(filters) > 3)}" if filters else ""
+        many = len(runs[["run_id", "where", "as_of"]].drop_duplicates())
+        yield Grid.of(f"{name} (series {series}){where}: {many} runs, {first} to {last}", columns)
+
+
+def _sparkline(values: pd.Series) -> str:
+    low, span = values.min(), values.max() - values.min()
+    flat = not span > 1e-9 * values.abs().max()
+    return "".join("·" if pd.isna(each) else _SPARKS[3 if flat else round(7 * (each - low) / span)] for each in values)
+
+
+def _title(row: Result) -> str:
+    options = [
+        value if name == "probe" else f"ε={value}" for name, value in reversed(row.options.items()) if value != "auto"
+    ]
+    return f"{row.metric} ({', '.join(options)})" if options else row.metric
+
+
+def _groups(run: Run, found: Lookup) -> Iterator[Grid]:
+    hidden = (_REPEATED - set(run.settings.metrics or ())) | {"verdict", "verdict_reason"}
+    variants = {"old": "old", "new": "new", "difference": "difference"} if run.comparing else {"value": "observed"}
+    variants |= {"same window": "same_window", "random": "random"}
+    for group in ("compare", *GROUPS):
+        lead = "difference" if group == "compare" else found.main
+        names = [name for name, each in METRICS.items() if each.group == group and name not in hidden]
+        rows = [row for name in names for row in found.all(name, variant=lead)]
+        columns = {group: [_title(row) for row in rows]}
+        for header, variant in ({"value": lead} if group == "compare" else variants).items():
+            error = variant in ("observed", "difference", "same_window")
+            columns[header] = [figure(found.beside(row, variant), error) for row in rows]
+        columns["better"] = [row.better or "" for row in rows]
+        columns["note"] = [row.text or "" if row.value is None and row.metric != "twin_held" else "" for row in rows]
+        yield Grid.of("", columns)
+
+
+def _checks(found: Lookup) -> Grid:
+    rows = [row for row in found.results if row.scope == "check"]
+    return Grid.of("", {"check": [row.key or "" for row in rows], "outcome": [row.text or "" for row in rows]})
+
+
+def _changes(found: Lookup) -> Iterator[Grid]:
+    for scope in ("slice", "label") if found.comparing else ():
+        rows = worst_first(found, scope)[:_MOST_ROWS]
+        columns = {scope: [row.key or "" for row in rows], "rows": [f"{row.n_rows:,}" for row in rows]}
+        columns |= {side: [figure(found.beside(row, side), error=False) for row in rows] for side in ("old", "new")}
+        columns["difference" if any(columns["old"]) else "value"] = [figure(row) for row in rows]
+        yield Grid.of(f"By {scope}, worst first: {_title(rows[0])}" if rows else "", columns)
+    rows = found.all("neighbor_overlap", "row", "difference")[:_MOST_ROWS]
+    columns = {"id": [row.key or "" for row in rows], "neighbor_overlap": [figure(row) for row in rows]}
+    yield Grid.of("The rows whose neighbours changed most", columns)
+
+
+def _by_key(found: Lookup, scope: str, metrics: Sequence[str], variant: str | None = None) -> dict[str, list[str]]:
+    cells = {
+        name: {row.key or "": figure(row) for row in reversed(found.all(name, scope, variant))} for name in metrics
+    }
+    keys = list(dict.fromkeys(row.key or "" for name in metrics for row in found.all(name, scope, variant)))
+    return {scope: keys} | {name: [cells[name].get(key, "") for key in keys] for name in metrics}
+
+
+def _slices(found: Lookup) -> Grid:
+    grid = Grid.of("", _by_key(found, "slice", ("rows", "null_vectors", "silhouette", "purity", "probe_accuracy")))
+    scores = {row.key: row.value for row in found.all("silhouette", "slice") if row.value is not None}
+    rows = sorted(grid.rows, key=lambda cells: scores.get(cells[0], -2))
+    title = (
+        "Slices"
+        + (" of the new embedding" if found.comparing else "")
+        + (", lowest silhouette first" if scores else "")
+    )
+    more = f" ({2 * _MOST_ROWS} of {len(rows)})" if len(rows) > 2 * _MOST_ROWS else ""
+    return Grid(title + more, grid.headers, rows[: 2 * _MOST_ROWS])
+
+
+def _windows(found: Lookup) -> Grid:
+    columns = _by_key(found, "window", ("twin_adjusted_rand", "twin_held"))
+    sizes = {row.key: f"{row.n_rows:,}" for row in found.all("twin_adjusted_rand", "window") if row.n_rows}
+    notes = {row.key: row.text or "" for row in found.all("twin_held", "window")}
+    within = {row.key: figure(row) for row in found.all("twin_adjusted_rand", "window", "same_window")}
+    keys = columns.pop("window")
+    shown = {
+        "window from": [key.replace("T00:00:00+00:00", "") for key in keys],
+        "rows": [sizes.get(key, "") for key in keys],
+    }
+    shown |= {"adjusted Rand": columns["twin_adjusted_rand"], "same window": [within.get(key, "") for key in keys]}
+    shown |= {"held": columns["twin_held"], "note": [notes.get(key, "") for key in keys]}
+    return Grid.of("Backtest", shown if len(keys) > 1 else {})
+
+
+def _sweep(found: Lookup) -> Grid:
+    columns = _by_key(found, "k", ("gap", "silhouette_squared", "inertia", "v_measure", "hartigan_rule"))
+    return Grid.of("Sweep over k", columns)

@@ -1,0 +1,157 @@
+"""The report that `evaluate` and `compare` return."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+from pyspark.sql import DataFrame
+
+from repeval_spark import progress
+from repeval_spark.errors import CheckFailed, InputError, unknown
+from repeval_spark.metrics import METRICS
+from repeval_spark.options import parsing
+from repeval_spark.options.settings import EPSILONS
+from repeval_spark.report import checks, console, store, terminal
+from repeval_spark.report.record import Run
+from repeval_spark.results import Result
+from repeval_spark.spark.failures import explained
+from repeval_spark.spark.locations import Location
+
+_TREND_RUNS = 30
+
+
+class Report:
+    """A run's results. Printing it gives tables; a notebook shows charts too."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        start = run.window.start if run.window else None
+        rows = (replace(row, window_start=row.window_start or start) for row in run.figures(run.settings))
+        order = {name: place for place, name in enumerate(METRICS)}
+        self._figures = sorted(rows, key=lambda row: order[row.metric])
+        self.checks = checks.judge(run.settings.checks, self._figures, None)
+        self._saved_in: Location | None = None
+
+    @property
+    def results(self) -> list[Result]:
+        """Every row, the checks' outcomes last."""
+        return self._figures + self.checks
+
+    @property
+    def verdict(self) -> str | None:
+        """For a comparison: better, worse, same, inconclusive or changed."""
+        return self["verdict"].text if self.run.comparing else None
+
+    @property
+    def reason(self) -> str | None:
+        """The sentence behind the verdict."""
+        return self["verdict_reason"].text if self.run.comparing else None
+
+    def __getitem__(self, metric: str) -> Result:
+        """The overall observed result; in a comparison, the difference."""
+        found = self.get(metric) if metric in METRICS else None
+        if found is None:
+            absent = f"This report has no overall {metric}. Add it to metrics, or use get() for another scope."
+            raise KeyError(absent if metric in METRICS else str(unknown("metric", metric, METRICS)))
+        return found
+
+    def __contains__(self, metric: str) -> bool:
+        return any(row.metric == metric for row in self._figures)
+
+    def get(
+        self, metric: str, variant: str | None = None, scope: str | None = None, key: object = None, **params: object
+    ) -> Result | None:
+        """The first row that matches, or None. `params` are `probe` and `epsilon`; a key implies its scope."""
+        if metric not in METRICS:
+            raise unknown("metric", metric, METRICS)
+        variant = variant or ("difference" if self.run.comparing else "observed")
+        scope, text = scope or ("overall" if key is None else None), None if key is None else str(key)
+        rows = (row for row in self.results if row.metric == metric and row.variant == variant)
+        return next(
+            (row for row in rows if scope in (None, row.scope) and text in (None, row.key) and row.has_options(params)),
+            None,
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Every row, in the results table's columns."""
+        return store.as_arrow(self.run, self.results).to_pandas()
+
+    def with_epsilon(self, epsilon: float | str | list[float | str]) -> Report:
+        """The same run with SDL and sample complexity derived for other losses, from the curves already measured."""
+        if not any(METRICS[row.metric].group == "probe" for row in self._figures):
+            raise InputError("This report has no loss-data curve. Evaluate with metrics='probe' first.")
+        settings = replace(self.run.settings, epsilon=parsing.parse_as("epsilon", epsilon, EPSILONS))
+        return Report(replace(self.run, settings=settings))
+
+    @explained()
+    def assignments(self) -> DataFrame:
+        """Each usable row's id, time, cluster and silhouette_squared, from the snapshot that was audited."""
+        if self.run.assignments is None:
+            raise InputError("This run measured no clusters. Add a cluster metric, such as silhouette_squared.")
+        return self.run.assignments()
+
+    @explained()
+    def save(self, table: store.Target) -> bool:
+        """Append the results to a Delta table, by name or path, in one commit. False if the run was already there.
+
+        `max_drop` checks are judged here, against the runs that the table holds.
+        """
+        location, exists = store.check_target(self.run.spark, table, self.run.sources)
+        watched = [rule.metric for rule in self.run.settings.checks if "max_drop" in rule.tests]
+        earlier = store.earlier_runs(self.run, location, watched) if watched and exists else {}
+        # A cluster column's count is an outcome, and drifts as the table grows.
+        slack = 0.1 if self.run.sources[-1].dataset.cluster else 0.0
+        self.checks = checks.judge(self.run.settings.checks, self._figures, earlier, slack)
+        wrote = store.save(self.run, self.results, location)
+        self._saved_in = location
+        return _told(wrote, f"{len(self.results):,} results", location)
+
+    @explained()
+    def save_assignments(self, table: store.Target) -> bool:
+        """Append `assignments()`, with the run's name, id and time, to a Delta table. False if they were there."""
+        frame = store.labelled_assignments(self.run, self.assignments())
+        location, exists = store.check_target(self.run.spark, table, self.run.sources, frame.columns)
+        if exists:
+            store.require_same_types(frame, location)
+        wrote = store.append(frame, location, self.run, store.identity(self.run, self._figures))
+        return _told(wrote, "the assignments", location)
+
+    def raise_for_checks(self) -> None:
+        """Raise `CheckFailed` if a check failed."""
+        if failed := [row for row in self.checks if row.value == 0]:
+            raise CheckFailed("; ".join(f"{row.key} {row.text}" for row in failed))
+        if any(row.text == checks.UNSAVED for row in self.checks):
+            raise InputError(
+                "A max_drop check looks back at saved runs. Call report.save(table) before raise_for_checks()."
+            )
+
+    @explained()
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained page, written to `path` if there is one. After `save`, it shows the trend too."""
+        from repeval_spark.report import html  # matplotlib takes a second to import
+
+        trend = None
+        if self._saved_in:
+            trend = store.trends(store.saved_rows(self.run.spark, self._saved_in, series=self.run.series), _TREND_RUNS)
+        page = html.page(self.run, self.results, trend)
+        if path is not None:
+            Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
+            Path(path).expanduser().write_text(page, encoding="utf-8")
+        return page
+
+    def __repr__(self) -> str:
+        return console.as_text(terminal.report(self.run, self.results))
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+
+def _told(wrote: bool, what: str, table: Location) -> bool:
+    if wrote:
+        progress.log.info("Saved %s to %s", what, table)
+    else:
+        progress.log.warning("Wrote nothing to %s: this run is already saved there", table)
+    return wrote

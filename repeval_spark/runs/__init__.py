@@ -1,1 +1,0 @@
-"""Choose the passes that the metrics need, run each once, and apply the formulas."""

@@ -1,0 +1,74 @@
+"""Counting rows and ids, dropping superseded rows, and giving every row a key of its own."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, GroupedData, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from repeval_spark.spark.columns import micros
+from repeval_spark.spark.frames import SourceFrame
+
+
+@dataclass(frozen=True)
+class Census:
+    rows: int  # superseded rows aside
+    superseded: int = 0
+    duplicate_ids: int | None = None  # None where ids were not counted
+    current_duplicates: int = 0  # the repeats among the rows that count
+    null_ids: int = 0
+
+    @property
+    def read(self) -> int:
+        return self.rows + self.superseded
+
+    @property
+    def unique_ids(self) -> bool:
+        return self.duplicate_ids is not None and not self.current_duplicates and not self.null_ids
+
+
+def take_census(rows: SourceFrame, count_ids: bool = True) -> tuple[SourceFrame, Census]:
+    """With an id and a time, only each id's latest row stays. Rows tied for latest all do, and count as repeats."""
+    if not rows.has("id") or not (count_ids or rows.has("time")):
+        return rows, Census(rows.frame.count())
+    if rows.has("time"):
+        moment = F.coalesce(micros(rows.type_of("time")), F.lit(-(2**63)))
+        moments = rows.frame.groupBy("id", moment.alias("at")).agg(F.count("*").alias("n"))
+        sums = F.sum("n").alias("n"), F.count("*").alias("moments"), F.max_by("n", "at").alias("latest")
+        ids = moments.groupBy("id").agg(*sums)
+    else:
+        ids = (
+            rows.frame.groupBy("id")
+            .agg(F.count("*").alias("n"))
+            .withColumns({"moments": F.lit(1), "latest": F.col("n")})
+        )
+    n, latest, named = F.col("n"), F.col("latest"), F.col("id").isNotNull()
+    terms = [n, *(F.when(named, term) for term in (n - latest, n - F.col("moments"), latest - 1)), F.when(~named, n)]
+    total, superseded, *rest = (value or 0 for value in ids.agg(*map(F.sum, terms)).collect()[0])
+
+    def latest_only(frame: DataFrame) -> DataFrame:
+        last = frame.groupBy("id").agg(F.max(moment).alias("last"))
+        return frame.join(last, "id", "left").where(~named | (moment == F.col("last"))).drop("last")
+
+    return rows.derived(latest_only, costly=True) if superseded else rows, Census(total - superseded, superseded, *rest)
+
+
+def with_keys(rows: SourceFrame, census: Census, distinct: bool = True) -> SourceFrame:
+    """Add `key`. Unless the ids are unique, the decoder completes it with the vector's own hash.
+
+    Rows equal in id and vector are numbered, or a sample would take either all of them or none.
+    Without `distinct`, equal rows may share a key, which spares a pass when nothing is sampled.
+    """
+    ids = []
+    if rows.has("id"):
+        ids = [F.col("id").cast("long") if isinstance(rows.type_of("id"), T.IntegralType) else F.col("id")]
+    same = F.xxhash64(*ids, "vector")
+    if census.unique_ids or not distinct or not _repeats(rows.frame.where(F.col("vector").isNotNull()).groupBy(same)):
+        return rows.derived(lambda frame: frame.withColumn("key", F.xxhash64(*ids, F.lit(1))))
+    others = [F.col(name) for name in sorted(rows.origin.columns) if name not in ("id", "vector")]
+    copy = F.row_number().over(Window.partitionBy(same).orderBy(*others, same))
+    return rows.derived(lambda frame: frame.withColumn("key", F.xxhash64(*ids, copy)), costly=True)
+
+
+def _repeats(grouped: GroupedData) -> bool:
+    return bool(grouped.agg(F.count("*").alias("n")).agg(F.max("n") > 1).collect()[0][0])

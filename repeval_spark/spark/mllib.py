@@ -1,0 +1,80 @@
+"""What clustering and counting ask of Spark, for tables on Spark or in memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from repeval_spark.engine.decode import Decoder, list_array
+from repeval_spark.engine.slices import Slicing
+from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.counts import Counts
+from repeval_spark.spark import counting
+from repeval_spark.spark.table import SparkTable, emit, fields_of
+from repeval_spark.spark.wire import Batches
+
+
+@dataclass(frozen=True)
+class SparkPlatform:
+    spark: SparkSession
+
+    def kmeans_start(self, sample: Block, k: int, seed: int) -> np.ndarray | None:
+        try:
+            from pyspark.ml.clustering import KMeans
+
+            model = self.fit(KMeans(k=k, seed=seed, solver="block", initSteps=1, maxIter=1), sample)
+            return np.array(model.clusterCenters())
+        except Exception:  # each platform refuses in its own way; the report records which fit was used
+            return None
+
+    def fit(self, estimator: Any, sample: Block) -> Any:
+        estimator = estimator.setParams(featuresCol="features", predictionCol="prediction")
+        return estimator.fit(self._features(MemoryTable(sample.bare())))
+
+    def predicting(self, table: Table, models: dict[str, Any]) -> Table:
+        fields = fields_of(table)
+
+        def predicted(source: Table) -> DataFrame:
+            frame = self._features(source, T.StructType([T.StructField(*each) for each in fields.items()]))
+            for column, model in models.items():
+                frame = model.transform(frame).select(*frame.columns, F.col("prediction").cast("string").alias(column))
+            return frame.drop("features")
+
+        # The rows have been checked and keyed, so the decoder must leave their keys alone.
+        cosine = table.decoder.cosine if isinstance(table, SparkTable) else table.block.cosine  # type: ignore[attr-defined]
+        frame, decoder = predicted(table), Decoder((table.dimension,), cosine, None)
+        made = SparkTable(frame, frame, decoder, table.rows, fields | dict.fromkeys(models, T.StringType()))
+        if isinstance(table, SparkTable):
+            return replace(made, origin=predicted(table.afresh()), fingerprints=table.fingerprints and set())
+        return made.loaded()
+
+    def count(self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing]) -> dict[str | None, Counts]:
+        return counting.count_table_in_spark(self.spark, table, names, slicings)
+
+    def _features(self, table: Table, others: T.StructType | None = None) -> DataFrame:
+        """The table's points as an ML vector column, `features`; with `others`, its key, vector and columns too."""
+        from pyspark.ml.functions import array_to_vector
+
+        doubles = T.ArrayType(T.DoubleType())
+        schema = T.StructType([T.StructField("features", doubles)])
+        if others is not None:
+            schema = T.StructType(
+                [*schema, T.StructField("key", T.LongType()), T.StructField("vector", doubles), *others]
+            )
+        frame = emit(self.spark, table, partial(_with_columns, schema.names), schema)
+        return frame.withColumn("features", array_to_vector(F.col("features")))
+
+
+def _with_columns(names: list[str], blocks: Iterator[Block]) -> Batches:
+    for block in blocks:
+        made = {"features": list_array(block.points.astype(np.float64)), **block.columns}
+        if "key" in names:
+            made |= {"key": pa.array(block.keys.view(np.int64)), "vector": list_array(block.vectors.astype(np.float64))}
+        yield pa.RecordBatch.from_arrays([made[name] for name in names], names)

@@ -1,0 +1,212 @@
+"""Spark as one implementation of a table: each scan is one job, whose summaries are merged on the executors."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import groupby
+from operator import add
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from repeval_spark import limits
+from repeval_spark.engine import scan
+from repeval_spark.engine.decode import Decoder, side_column, side_of
+from repeval_spark.engine.scan import Exchange, Fold, Message, Part, Parts, Step
+from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.errors import InputError
+from repeval_spark.kernels import hashing
+from repeval_spark.kernels.block import Block
+from repeval_spark.spark import wire
+from repeval_spark.spark.arrow_tables import spark_schema
+from repeval_spark.spark.census import Census
+from repeval_spark.spark.frames import SourceFrame
+from repeval_spark.spark.vectors import dimension_of
+from repeval_spark.spark.wire import Batches
+
+Task = Callable[[Iterator[Block]], Batches]
+
+_PEEK_ROWS = 200
+_ROWS_PER_MERGER = 20_000_000
+_MOST_TASKS = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class SparkTable:
+    frame: DataFrame
+    origin: DataFrame  # `frame` with no copy kept
+    decoder: Decoder
+    rows: int
+    fields: Mapping[str, T.DataType]  # of the blocks' columns
+    fingerprints: set[int] | None = None  # of every scan so far, for a source that is not pinned
+    guessed: bool = False
+    steps: tuple[Step, ...] = ()
+    which: int = 0  # the side
+    base: SparkTable | None = None
+
+    @property
+    def dimension(self) -> int:
+        return self.decoder.dimensions[self.which]
+
+    @property
+    def root(self) -> SparkTable:
+        return self.base or self
+
+    def scan(self, parts: Parts) -> dict[Any, Any]:
+        parts = {name: replace(part, steps=self.steps + part.steps) for name, part in parts.items()}
+        parts |= {} if self.fingerprints is None else {_fingerprint: Fold(_fingerprint)}
+        listed = list(parts.values())
+        mergers = min(-(-self.rows // _ROWS_PER_MERGER), 64) or 1
+        tasks = min(max([mergers, *(part.groups for part in listed if isinstance(part, Exchange))]), _MOST_TASKS)
+        # Mergers need no closure of a fold, which may hold all the centroids.
+        exchanges = [replace(part, steps=()) if isinstance(part, Exchange) else None for part in listed]
+        frame = replace(self, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA)
+        frame = wire.routed(frame, tasks).mapInArrow(partial(_reduce_task, exchanges), wire.SCHEMA)
+        if mergers > 1:
+            frame = wire.routed(frame, 1).mapInArrow(partial(_merge_task, exchanges), wire.SCHEMA)
+        found = scan.totals(list(parts), wire.collected(frame))
+        if self.fingerprints is not None:
+            self.fingerprints.add(found.pop(_fingerprint, 0) % 2**64)
+            if len(self.fingerprints) > 1:
+                raise source_changed()
+        return found
+
+    def emit(self, task: Task, schema: Any) -> DataFrame:
+        """The DataFrame of what `task` makes of each partition's blocks."""
+        return self.frame.mapInArrow(partial(_run_on_batches, task, self.decoder, self.steps), schema)
+
+    def mapped(self, step: Step) -> SparkTable:
+        return replace(self, steps=(*self.steps, step), base=self.root)
+
+    def side(self, which: int) -> SparkTable:
+        fields = {name: kind for name, kind in self.fields.items() if name != "cluster"}
+        fields |= {"cluster": T.StringType()} if side_column("cluster", which) in self.origin.columns else {}
+        return replace(self.mapped(partial(side_of, which)), which=which, fields=fields)
+
+    def afresh(self) -> SparkTable:
+        """For use after the run, when any copy is gone."""
+        return replace(self, frame=self.origin, base=None)
+
+    def distinct(self, column: str, most: int) -> list[str] | None:
+        column = side_column(column, self.which) if column == "cluster" else column
+        values = self.frame.select(column).dropna().distinct().coalesce(1).limit(most + 1).collect()
+        return sorted(row[0] for row in values) if len(values) <= most else None
+
+    def non_null(self, column: str) -> int:
+        return self.frame.select(column).dropna().count()
+
+    def loaded(self) -> MemoryTable:
+        blocks = [message.content for message in wire.collected(self.emit(_send_blocks, wire.SCHEMA))]
+        if not blocks:
+            raise source_changed()
+        rejected = [block.rejected for block in blocks if block.rejected is not None]
+        whole = Block.concat(blocks).ordered("sample")
+        return MemoryTable(replace(whole, rejected=pa.concat_tables(rejected) if rejected else None))
+
+
+def open_table(rows: SourceFrame, census: Census, cosine: bool, seed: int, guess: bool = True) -> Table:
+    """`rows` must have keys. A small table is read here, once. Of a large one, the first rows `guess` the dimension."""
+    small = census.rows <= limits.DRIVER_ROWS
+    guess &= not small
+    dimensions = tuple(
+        _dimension(rows.frame, side_column("vector", at), data.embedding_name, _PEEK_ROWS if guess else None)
+        for at, data in enumerate(rows.datasets)
+    )
+    texts = {role: F.col(role).cast("string") for role in rows.origin.columns if role.endswith(("label", "cluster"))}
+    for at in range(len(rows.slices)):
+        texts[f"slice_{at}"] = F.coalesce(F.col(f"slice_{at}").cast("string"), F.lit("null"))
+    rows = rows.derived(lambda frame: frame.withColumns(texts) if texts else frame)
+    fields = {
+        each.name: each.dataType
+        for each in rows.origin.schema
+        if each.name.startswith(("id", "time", "label", "cluster", "slice_"))
+    }
+    decoder = Decoder(dimensions, cosine, seed, not census.unique_ids)
+    table = SparkTable(rows.frame, rows.origin, decoder, census.rows, fields, None if rows.pinned else set(), guess)
+    return table.loaded() if small else table
+
+
+def emit(spark: SparkSession, table: Table, task: Task, schema: Any) -> DataFrame:
+    """`SparkTable.emit` for either kind of table."""
+    if isinstance(table, SparkTable):
+        return table.emit(task, schema)
+    return wire.spread(spark, [table], partial(_run_in_memory, task), schema)
+
+
+def fields_of(table: Table) -> dict[str, T.DataType]:
+    if isinstance(table, SparkTable):
+        return dict(table.fields)
+    assert isinstance(table, MemoryTable)
+    schema = pa.schema({name: column.type for name, column in table.block.columns.items()})
+    return {each.name: each.dataType for each in spark_schema(schema)}
+
+
+def source_changed() -> InputError:
+    return InputError(
+        "The source changed while it was being read, so its figures would mix two states. It cannot be pinned to a "
+        "Delta version, or its filter is random. Set scratch for a private copy, or audit a table of these rows."
+    )
+
+
+def _dimension(frame: DataFrame, column: str, name: str, peek: int | None) -> int:
+    """The most common vector length, among all rows or the first `peek`; 1 if no row has a vector."""
+    lengths = frame.select(dimension_of(frame, column).alias("length")).where(F.col("length") > 0)
+    if peek:
+        seen = Counter(row[0] for row in lengths.take(peek))
+    else:
+        seen = Counter({row[0]: row[1] for row in lengths.groupBy("length").count().collect()})
+    dimension = max(seen, key=lambda length: (seen[length], length), default=1)
+    if dimension > limits.DIMENSIONS and peek:
+        return _dimension(frame, column, name, None)
+    if dimension > limits.DIMENSIONS:
+        raise InputError(
+            f"The vectors in {name!r} have {dimension:,} dimensions; the limit is {limits.DIMENSIONS:,}. "
+            "Reduce them first, for example with PCA or a random projection."
+        )
+    return dimension
+
+
+def _map_task(parts: Sequence[Part], mergers: int, blocks: Iterator[Block]) -> Batches:
+    task = TaskContext.get()
+    return wire.packed(scan.mapped(parts, blocks, task.partitionId() % mergers if task else 0))
+
+
+def _reduce_task(parts: Sequence[Part | None], batches: Batches) -> Batches:
+    return wire.packed(scan.reduced(parts, wire.unpacked(batches)))
+
+
+def _merge_task(parts: Sequence[Part | None], batches: Batches) -> Batches:
+    def merged() -> Iterator[Message]:
+        for part, messages in groupby(wire.unpacked(batches), key=lambda message: message.part):
+            if isinstance(parts[part], Exchange):
+                yield from messages
+            else:
+                yield Message(0, part, reduce(add, (message.content for message in messages)))
+
+    return wire.packed(merged())
+
+
+def _run_on_batches(task: Task, decoder: Decoder, steps: tuple[Step, ...], batches: Batches) -> Batches:
+    return task(scan.through(steps, block) for block in decoder.blocks(batches))
+
+
+def _run_in_memory(task: Task, table: MemoryTable, _: int) -> Batches:
+    return task(table.blocks())
+
+
+def _send_blocks(blocks: Iterator[Block]) -> Batches:
+    # Taking every row copies a block out of its Arrow batch, all of which a slice would otherwise pickle.
+    whole = (replace(block.take(np.arange(len(block))), rejected=block.rejected) for block in blocks)
+    return wire.packed(Message(0, 0, block) for block in whole)
+
+
+def _fingerprint(block: Block) -> int:
+    return int(hashing.mix(block.keys + sum(map(hashing.content_hash, (block.vectors, *block.others)))).sum())

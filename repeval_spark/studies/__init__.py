@@ -1,0 +1,1 @@
+"""The public functions. Each is one run over a list of subjects."""

@@ -1,0 +1,141 @@
+"""The random baseline: what each score is worth when the vectors have the data's mean and covariance, and no more."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from repeval_spark import limits, progress
+from repeval_spark.engine.labels import Labels
+from repeval_spark.engine.planner import Missing, Subject, Summary, measure
+from repeval_spark.engine.table import MemoryTable
+from repeval_spark.kernels import hashing
+from repeval_spark.kernels.arrays import far_rows
+from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.counts import Counts
+from repeval_spark.kernels.moments import Comoments
+from repeval_spark.metrics import Metric, apply, needs_of
+from repeval_spark.metrics.geometry import neighborhoods_of
+from repeval_spark.metrics.learnability import chunk_count
+from repeval_spark.metrics.twin import SUMMARIES as TWIN_SUMMARIES
+from repeval_spark.results import Result
+
+DRAWS = 3
+_LEAST_ROWS = 10_000
+_MOST_CELLS = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    like: Block
+    seed: int
+
+    @cached_property
+    def _shape(self) -> tuple[np.ndarray, np.ndarray]:
+        points = self.like.head(limits.EXACT_ROWS).points
+        moments = Comoments.of(points[~far_rows(points, len(points) // 100 + 1)])
+        return moments.left_mean, moments.root().astype(np.float32)
+
+    def draw(self, rows: int, *purpose: object) -> Block:
+        mean, root = self._shape
+        rng = np.random.default_rng(hashing.salt("baseline", self.seed, *purpose))
+        vectors = (rng.standard_normal((rows, len(mean)), np.float32) @ root).astype(
+            self.like.vectors.dtype, copy=False
+        )
+        vectors += mean
+        keys = hashing.draw(np.arange(rows, dtype=np.uint64), self.seed, *purpose)
+        return Block(vectors, keys[np.argsort(hashing.draw(keys, "sample"))], self.like.cosine)
+
+    def beside(self, rows: int, *purpose: object) -> Block:
+        """Random vectors beside the real rows' ids and labels, which then have nothing to do with them."""
+        columns = {name: column for name, column in self.like.columns.items() if name != "cluster"}
+        chosen = np.arange(rows) % len(self.like)
+        return replace(
+            self.draw(rows, *purpose), columns={name: column.take(chosen) for name, column in columns.items()}
+        )
+
+
+def baseline_rows(rows: int, k: int, chunk_rows: int, dimension: int) -> tuple[int, int]:
+    """How many random rows stand in for `rows` real ones, and the chunk size that makes their chunks as large."""
+    if rows <= limits.EXACT_ROWS:
+        return rows, chunk_rows
+    chunk = min(round(rows / chunk_count(rows, chunk_rows)), limits.sample_rows(dimension))
+    return min(chunk * -(-max(_LEAST_ROWS, 10 * k) // chunk), rows), chunk
+
+
+def fair(metrics: Sequence[Metric]) -> list[Metric]:
+    """The metrics that have a baseline here. The twin and the probes draw their own."""
+    return [each for each in metrics if each.baseline != "never" and not set(each.needs) & {"curves", *TWIN_SUMMARIES}]
+
+
+def in_memory(like: Subject, names: Sequence[str], **given: Any) -> Subject:
+    """A subject for other rows on the driver, which are clustered afresh."""
+    roles = replace(like["roles"], columns=like["roles"].columns - {"cluster"}, slices=())
+    shared = {"settings": like["settings"], "platform": like["platform"], "roles": roles, "labels": Labels()}
+    return Subject(names, **shared | {"precise": False} | given)
+
+
+def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
+    """Three draws, each a subject that goes through the same summaries as the data."""
+    settings, sample, measured, k = real["settings"], real.get("sample"), real.get("measured"), real.get("k")
+    if sample is None or not real.get("usable"):
+        return []
+    total = measured.moments.rows if measured else real["usable"]
+    rows, chunk = baseline_rows(total, k or 1, settings.chunk_rows, sample.dimension)
+    clusterable = measured and rows >= max(k or 0, 2)
+    chosen = [
+        each
+        for each in fair(metrics)
+        if (each.baseline == "always" or rows == total) and (clusterable or not each.rests_on_clusters)
+    ]
+    if not chosen:
+        return []
+    progress.step("Scoring the random baseline")
+    gaussian, draws = Gaussian(sample, settings.seed), []
+    for draw in range(DRAWS):
+        own: dict[str, Callable[..., Any]] = {
+            "table": lambda repeat: MemoryTable(gaussian.beside(rows, repeat)),
+            "neighborhoods": lambda repeat: neighborhoods_of(
+                gaussian.draw(len(real["neighborhoods"].index), repeat), True
+            ),
+            "counts": lambda measured, repeat: _unrelated_counts(
+                measured.moments.sizes, real["counts"], settings.seed, repeat
+            ),
+        }
+        given = {name: Summary.of(make) for name, make in own.items()}
+        random = in_memory(
+            real, needs_of(chosen), settings=replace(settings, chunk_rows=chunk), k=k, repeat=draw, **given
+        )
+        measure([random])
+        draws.append(apply(chosen, random.known))
+    return averaged(draws)
+
+
+def averaged(draws: Sequence[Sequence[Result]]) -> list[Result]:
+    """The mean over draws. Its error is how far one more draw would land from it: the test of a real score."""
+    places = defaultdict(list)
+    for row in (row for draw in draws for row in draw if row.scope != "cluster"):
+        places[row.place].append(row)
+    merged = []
+    for rows in places.values():
+        values = [row.value for row in rows if row.value is not None]
+        if len(values) < len(rows):
+            row = next(row for row in rows if row.value is None)
+        else:
+            error = float(np.std(values, ddof=1) * np.sqrt(1 + 1 / len(values))) if len(values) > 1 else None
+            row = replace(rows[0], value=float(np.mean(values)), std_error=error, kind="estimate")
+        merged.append(replace(row, variant="random"))
+    return merged
+
+
+def _unrelated_counts(sizes: np.ndarray, real: Counts, seed: int, draw: int) -> Counts | Missing:
+    """Deal the real labels, every row of them, at random into clusters of the baseline's relative sizes."""
+    if not sizes.any() or not real.rows or len(sizes) * real.labels.total() > _MOST_CELLS:
+        return Missing()
+    rng = np.random.default_rng(hashing.salt("labels", seed, draw))
+    table = rng.multinomial(sorted(real.labels.elements()), sizes / sizes.sum())
+    return Counts.of(sparse.csr_matrix(table.T))

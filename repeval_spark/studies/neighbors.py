@@ -1,0 +1,79 @@
+"""`rs.nearest_neighbors`: a top-k join of two tables of vectors."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from repeval_spark import limits
+from repeval_spark.errors import InputError, TooFewRows
+from repeval_spark.kernels.block import Block
+from repeval_spark.options import parsing
+from repeval_spark.options.dataset import Dataset, as_dataset
+from repeval_spark.options.settings import Settings
+from repeval_spark.spark import join_plan, times
+from repeval_spark.spark.census import take_census, with_keys
+from repeval_spark.spark.columns import with_plain_text
+from repeval_spark.spark.failures import explained
+from repeval_spark.spark.frames import SourceFrame, read_rows
+from repeval_spark.spark.join import Tag, join
+from repeval_spark.spark.join_plan import Side
+from repeval_spark.spark.snapshot import session_for
+from repeval_spark.spark.table import SparkTable, open_table
+
+
+@explained()
+def nearest_neighbors(
+    queries: Dataset | Any,
+    references: Dataset | Any,
+    neighbors: int = 1,
+    distance: str = "cosine",
+    recall: float = 0.95,
+    *,
+    seed: int = 0,
+    max_invalid: float = 0.01,
+) -> DataFrame:
+    """Each query's nearest references, as query_id, neighbor_id, rank (from 1) and distance.
+
+    The search is exact when that is cheap or `recall` is 1. Otherwise it finds at least about that share of the
+    true neighbours. Rows with no usable vector are left out. The join runs each time the result is read.
+    """
+    settings = Settings(distance=distance, recall=recall, seed=seed, max_invalid=max_invalid)
+    k = parsing.parse_as("neighbors", neighbors, parsing.whole(1, limits.NEIGHBORS))
+    datasets = as_dataset(queries), as_dataset(references)
+    spark = session_for(*datasets)
+    rows = [read_rows(spark, replace(data, label=None, cluster=None, join=None, join_on=None)) for data in datasets]
+    for role, each in zip(("queries", "references"), rows, strict=True):
+        if not each.has("id") or not each.has("vector"):
+            raise InputError(f"The {role} need an id and an embedding. Set them on their Dataset.")
+    asking, stored = _side(rows[0], "queries", settings), _side(rows[1], "references", settings)
+    if asking.table.dimension != stored.table.dimension:
+        raise InputError(
+            f"The queries have {asking.table.dimension} dimensions and the references have {stored.table.dimension}. "
+            "Both must come from one model."
+        )
+    if k > stored.rows:
+        raise InputError(f"neighbors is {k}, but only {stored.rows} references are usable. Lower neighbors.")
+    return with_plain_text(
+        join(spark, asking, stored, k, settings.recall, *(Tag(_ids, each.type_of("id")) for each in rows))
+    )
+
+
+def _side(rows: SourceFrame, role: str, settings: Settings) -> Side:
+    times.check_time_text(rows)
+    rows, census = take_census(rows)
+    if not census.rows:
+        raise InputError(f"The {role} have no rows. Check the table, and any where filter.")
+    opened = partial(open_table, with_keys(rows, census), census, settings.cosine, settings.seed)
+    try:
+        side = join_plan.surveyed(opened, rows.roles(), settings)
+    except TooFewRows:
+        raise InputError(f"None of the {role} has a usable vector. Check {rows.dataset.embedding_name!r}.") from None
+    # The result outlives this call, so no copy can be kept for it, and nothing is gained by watching for change.
+    return replace(side, table=replace(side.table, fingerprints=None)) if isinstance(side.table, SparkTable) else side
+
+
+def _ids(block: Block) -> pa.Array:
+    return block.columns["id"]

@@ -1,0 +1,66 @@
+"""The probe group of one or two audited embeddings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from repeval_spark import progress
+from repeval_spark.engine.planner import Subject
+from repeval_spark.errors import InputError
+from repeval_spark.kernels.block import Block
+from repeval_spark.metrics import METRICS, Metric, apply
+from repeval_spark.metrics.probe import Curves
+from repeval_spark.options.settings import Settings
+from repeval_spark.results import Result
+from repeval_spark.studies.baseline import DRAWS, Gaussian
+from repeval_spark.studies.curves import LEAST_ROWS, Split, fit_curves
+
+
+def probe_curves(subjects: Mapping[str, Subject], metrics: Sequence[Metric], settings: Settings) -> dict[str, Curves]:
+    """By variant. All sides share one split; the baseline mimics the last."""
+    blocks = {variant: each["labelled_sample"] for variant, each in subjects.items() if each.get("labelled_sample")}
+    if not blocks:
+        return {}
+    try:
+        return _fitted(list(subjects.values())[-1], blocks, settings, METRICS["sample_complexity"] in metrics)
+    except InputError as error:
+        if len(subjects) == 1 or settings.decide_by:
+            raise
+        raise InputError(
+            f"{error} A comparison runs the probes unless decide_by names another metric, such as adjusted_mutual_info."
+        ) from None
+
+
+def _fitted(last: Subject, blocks: Mapping[str, Block], settings: Settings, refine: bool) -> dict[str, Curves]:
+    sample, label = last["labelled_sample"], last["roles"].label
+    if len(sample) < LEAST_ROWS:
+        raise InputError(
+            f"Only {len(sample)} usable rows have a label in {label!r}: too few labelled rows for the probes, which "
+            f"need {LEAST_ROWS}. Label more rows, or use the external metrics."
+        )
+    split, spark = (
+        Split.of(list(blocks.values()), label, last["labels"].continuous, last["slicings"]),
+        last["platform"].spark,
+    )
+    curves = {}
+    for variant, block in blocks.items():
+        progress.step("Fitting the probes" + (f" on the {variant} embedding" if len(blocks) > 1 else ""))
+        curves[variant] = fit_curves(spark, split, block.points, settings, refine=refine)
+    if settings.baseline:
+        progress.step("Fitting the probes on random vectors")
+        random = Gaussian(sample, settings.seed).draw(len(sample), "probe").points
+        curves["random"] = fit_curves(spark, replace(split, groups={}), random, settings, DRAWS, refine=False)
+    return curves
+
+
+def probe_results(
+    curves: Mapping[str, Curves], subjects: Mapping[str, Subject], metrics: Sequence[Metric]
+) -> list[Result]:
+    results, probed = [], [each for each in metrics if "curves" in each.needs]
+    for variant, subject in subjects.items():  # where there was nothing to sample, the sample says why
+        own = curves.get(variant, subject.known.get("labelled_sample"))
+        results += apply(probed, subject.known | {"curves": own}, variant=variant)
+    if "random" in curves:
+        results += apply(
+            [each for each in probed if each.baseline != "never"], {"curves": curves["random"]}, variant="random"
+        )
+    return results

@@ -1,0 +1,166 @@
+"""The four steps of twin-sample validation, for one pair of samples."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import types as T
+
+from repeval_spark.clustering import fitting
+from repeval_spark.clustering.fitting import Fitted
+from repeval_spark.engine.decode import list_array
+from repeval_spark.engine.planner import Subject
+from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.errors import TooFewRows
+from repeval_spark.kernels.arrays import members, squared_norms
+from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.counts import count_table
+from repeval_spark.kernels.health import id_text
+from repeval_spark.kernels.search import Neighbors
+from repeval_spark.metrics.twin import Agreement, Training
+from repeval_spark.options import estimators
+from repeval_spark.options.settings import Settings
+from repeval_spark.results import Result, exact, share
+from repeval_spark.spark import join_plan
+from repeval_spark.spark.join import Tag, join
+from repeval_spark.spark.join_plan import Side
+from repeval_spark.spark.mllib import SparkPlatform
+
+SEEDS = 5
+_RECALL_QUERIES = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Period:
+    """One window, or one half. It is clustered once, though it may serve as a twin and then as training rows."""
+
+    side: Side
+    k: int | None
+    settings: Settings
+    platform: SparkPlatform
+    seeds: int = SEEDS
+
+    @staticmethod
+    def of(open_with: Callable[[bool], Table], title: str, like: Subject, settings: Settings) -> Period:
+        k = like["k"]
+        side = join_plan.surveyed(
+            open_with,
+            like["roles"],
+            settings,
+            lambda table: max(settings.twin_rows, fitting.fit_rows(settings, k, table.dimension)),
+        )
+        least = max(2 * (k or estimators.own_count(settings.estimator) or 1) + 2, 10)
+        if side.rows < least:
+            raise TooFewRows(f"{title} has {side.rows} usable rows; twin-sample validation needs {least} at this k.")
+        return Period(side, k, settings, like["platform"])
+
+    def holding(self, block: Block, seeds: int) -> Period:
+        """A period of other rows, with the same settings."""
+        return replace(self, side=Side(MemoryTable(block), len(block), block), seeds=seeds)
+
+    @cached_property
+    def fits(self) -> list[Fitted]:
+        repeats = range(fitting.repeats(self.settings, self.seeds))
+        return [fitting.fit(self.platform, self.side.sample, self.k, self.settings, repeat) for repeat in repeats]
+
+    @cached_property
+    def training_fits(self) -> list[Fitted]:
+        given = (
+            fitting.from_column(self.side.table, frozenset({"partition"}))
+            if "cluster" in self.side.sample.columns
+            else None
+        )
+        return [given] if given else self.fits
+
+    @cached_property
+    def as_twin(self) -> Block:
+        """The joined rows, with their own clusters: S."""
+        return fitting.coded_block(self.side.sample.head(self.settings.twin_rows), self.fits, self.platform)
+
+    @cached_property
+    def as_training(self) -> Side:
+        sample = fitting.coded_block(self.side.sample, self.training_fits, self.platform)
+        if len(sample) == self.side.rows:
+            return Side(MemoryTable(sample), self.side.rows, sample)
+        return Side(fitting.coded(self.side.table, self.training_fits, self.platform), self.side.rows, sample)
+
+    @property
+    def training(self) -> Training:
+        names, rows = self.training_fits[0].clustering.names, self.as_training.sample.assigned()
+        hints = [""] * len(names)
+        if "cluster" not in rows.columns:
+            for code, places in members(rows.clusters()):
+                hints[code] = _hint(rows.take(places[:500]))
+        return Training(
+            names, np.bincount(rows.clusters(), minlength=len(names)), len(self.side.sample) == self.side.rows, hints
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    agreement: Agreement
+    predicted: Block  # the twin rows, with their nearest training rows' clusters: P
+    recall: Result
+
+
+def match(training: Period, twin: Period) -> Match:
+    """One join serves every seed."""
+    own = twin.as_twin
+    codes, recall = _nearest_clusters(training.platform, own.bare(), training.as_training, training.settings.recall)
+    tables = []
+    for seed, fitted in enumerate(twin.fits):
+        other = min(seed, codes.shape[1] - 1)  # a cluster column has no seeds
+        shape = len(fitted.clustering.names), len(training.training_fits[other].clustering.names)
+        tables.append(count_table(own.clusters(seed), codes[:, other], shape))
+    return Match(Agreement(tables), replace(own, codes=codes), recall)
+
+
+def _nearest_clusters(
+    platform: SparkPlatform, queries: Block, references: Side, recall: float
+) -> tuple[np.ndarray, Result]:
+    table, cheap = references.table, join_plan.is_cheap(len(queries), references.rows, queries.dimension)
+    if cheap and isinstance(table, MemoryTable):
+        return Neighbors.of(queries, table.block, 1).codes[:, 0], exact(1, len(queries), "exact search")
+    asking = Side(MemoryTable(queries), len(queries), queries)
+    tags = Tag(_key_tag, T.LongType()), Tag(_codes_tag, T.ArrayType(T.LongType()))
+    rows = (
+        join(platform.spark, asking, references, 1, recall, *tags)
+        .select("query_id", "neighbor_id", "distance")
+        .collect()
+    )
+    rows.sort(key=lambda row: row[0])
+    back = np.argsort(np.argsort(queries.keys.view(np.int64)))
+    codes, distances = np.array([row[1] for row in rows])[back], np.array([row[2] for row in rows])[back]
+    if cheap or recall == 1:
+        return codes, exact(1, len(queries), "exact search")
+    # The join tuned itself on the first queries, so measure on the last.
+    last = np.arange(len(queries))[-_RECALL_QUERIES:]
+    gaps = join_plan.exact_search(queries.take(last), table, 1).squared[:, 0]
+    found = distances[last] <= (gaps / 2 if queries.cosine else np.sqrt(gaps)) * (1 + 1e-9)
+    return codes, share(int(found.sum()), len(last), len(queries))
+
+
+def _key_tag(block: Block) -> pa.Array:
+    return pa.array(block.keys.view(np.int64))
+
+
+def _codes_tag(block: Block) -> pa.Array:
+    assert block.codes is not None
+    return list_array(block.codes.astype(np.int64))
+
+
+def _hint(rows: Block) -> str:
+    """A fitted cluster's number means nothing to a reader: add its usual label and its most central id."""
+    parts = []
+    if "label" in rows.columns:
+        labels = Counter(rows.columns["label"].drop_null().to_pylist())
+        parts += [f"mostly {label}" for label, times in labels.most_common(1) if 2 * times > labels.total()]
+    if "id" in rows.columns:
+        central = int(squared_norms(rows.points - rows.points.mean(axis=0, dtype=np.float64)).argmin())
+        parts.append(f"around id {id_text(rows.columns['id'][central].as_py())}")
+    return f" ({', '.join(parts)})" if parts else ""
