@@ -71,6 +71,7 @@ def figures(report, skip=()):
 
 def assert_same_figures(left, right, skip=()):
     left, right = (each if isinstance(each, dict) else figures(each, skip) for each in (left, right))
-    assert left.keys() == right.keys()
+    assert left.keys() == right.keys(), sorted(left.keys() ^ right.keys())
     left, right = ({key: np.nan if value is None else value for key, value in each.items()} for each in (left, right))
-    assert left == pytest.approx(right, rel=1e-6, abs=1e-6, nan_ok=True)
+    close = {key: pytest.approx(value, rel=1e-6, abs=1e-6, nan_ok=True) for key, value in right.items()}
+    assert left == close, {key: (value, right[key]) for key, value in left.items() if value != close[key]}

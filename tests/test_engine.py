@@ -46,7 +46,7 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
         files=3, embedding=holes, new=vectors[:, :6].copy(), shop=columns["id"] % 3, x=vectors[:, 0].copy(), **columns
     )
     data, new = (rs.Dataset(table, name, label="planted", time="day") for name in ("embedding", "new"))
-    quick = {"probe": "linear", "probe_rows": 400, "twin_rows": 500, "chunk_rows": 1_000, "clusterer": "sklearn"}
+    quick = {"probe": "linear", "probe_rows": 400, "twin_rows": 2_500, "chunk_rows": 1_000, "clusterer": "sklearn"}
 
     def reports():
         return [
@@ -117,10 +117,7 @@ def test_subjects_share_each_read_and_forks_share_what_they_can():
     assert (
         calls,
         [set(each) for each in plan(Subject(["above"], **{name: base[name] for name in ("roles", "settings", "k")}))],
-    ) == (
-        {"reads": 2, "total": 1},
-        [{"total"}, {"above"}],
-    )
+    ) == ({"reads": 2, "total": 1}, [{"total"}, {"above"}])
 
 
 @pytest.mark.usefixtures("registry")

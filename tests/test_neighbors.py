@@ -39,8 +39,7 @@ def test_a_small_side_makes_the_search_exact(delta, distance, sizes):
 
 
 @pytest.mark.parametrize(
-    ("k", "distance", "recall"),
-    [(20, "cosine", 0.95), (1, "euclidean", 0.8), (20, "euclidean", 1)],
+    ("k", "distance", "recall"), [(20, "cosine", 0.95), (1, "euclidean", 0.8), (20, "euclidean", 1)]
 )
 def test_recall_is_what_was_asked_for(delta, small_budgets, k, distance, recall):
     queries, references = (blobs(22_000, 12, k, seed=seed)[0] for seed in (1, 2))
@@ -63,11 +62,7 @@ def test_every_query_gets_its_full_list_from_sparse_cells(delta, small_budgets):
     assert found["query_id"].nunique() == 4_101
 
 
-@pytest.mark.parametrize(
-    ("asking", "stored"),
-    [(50, 200_000), (4_100, 30_000)],
-    ids=["streamed", "in shards"],
-)
+@pytest.mark.parametrize(("asking", "stored"), [(50, 200_000), (4_100, 30_000)], ids=["streamed", "in shards"])
 def test_identical_references_tie_the_same_way_in_any_layout(frame, small_budgets, asking, stored):
     queries, ones = frame(id=np.arange(asking), embedding=blobs(asking, 2)[0]), np.ones((stored, 2), np.float32)
     layouts = (frame(id=np.arange(stored)[::step].copy(), embedding=ones) for step in (1, -1))

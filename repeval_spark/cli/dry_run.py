@@ -1,7 +1,7 @@
 """What a run would do, said without reading any vector."""
 
 from repeval_spark import limits
-from repeval_spark.engine.planner import plan
+from repeval_spark.engine import plan
 from repeval_spark.report.console import Grid
 from repeval_spark.report.record import Source
 from repeval_spark.spark.frames import SourceFrame
@@ -41,7 +41,7 @@ def _passes(study: Study) -> list[tuple[str, str, str]]:
     subject = study.outline()
     if not subject["roles"].has("vector"):
         return [("1", "counts rows by cluster and label, in Spark SQL", "scoped_counts")]
-    rows = [("first", "counts rows and ids", "intake")]
+    rows = [("first", "counts rows and ids", "census")]
     for number, summaries in enumerate(plan(subject), 1):
         most = max(each.passes for each in summaries.values())
         doing = ", ".join(dict.fromkeys(each.doing for each in summaries.values()))

@@ -6,10 +6,7 @@ from collections import Counter
 from repeval_spark import limits
 from repeval_spark.clustering import fitting
 from repeval_spark.clustering.refining import Measured
-from repeval_spark.engine.labels import Labels
-from repeval_spark.engine.planner import Steps, Subject, summary
-from repeval_spark.engine.roles import Roles
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import Labels, Roles, Steps, Subject, Table, summary
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.options import estimators
 from repeval_spark.options.settings import Settings

@@ -12,9 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from repeval_spark import limits
-from repeval_spark.engine.planner import summary
-from repeval_spark.engine.slices import Slicing
-from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.engine import MemoryTable, Slicing, Table, summary
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import far_rows, frame_of

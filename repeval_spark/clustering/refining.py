@@ -8,10 +8,7 @@ import numpy as np
 
 from repeval_spark import limits
 from repeval_spark.clustering.fitting import Fitted, Platform, coded
-from repeval_spark.engine.planner import Scan, Steps, summary
-from repeval_spark.engine.scan import Fold
-from repeval_spark.engine.slices import Slicing
-from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.engine import Fold, MemoryTable, Scan, Slicing, Steps, Table, summary
 from repeval_spark.kernels.arrays import squared_norms, unit_rows
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import Centres

@@ -9,10 +9,7 @@ from functools import partial
 import numpy as np
 
 from repeval_spark.clustering.refining import Measured, whole
-from repeval_spark.engine.planner import Scan, Steps, summary
-from repeval_spark.engine.scan import Fold
-from repeval_spark.engine.slices import Slicing
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import Fold, Scan, Slicing, Steps, Table, summary
 from repeval_spark.kernels import silhouettes as closed
 from repeval_spark.kernels.arrays import group_sums
 from repeval_spark.kernels.block import Block

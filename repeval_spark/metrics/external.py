@@ -9,11 +9,7 @@ from scipy import sparse
 
 from repeval_spark.clustering.fitting import Platform
 from repeval_spark.clustering.refining import Measured
-from repeval_spark.engine.labels import Labels
-from repeval_spark.engine.planner import Scan, Steps, summary
-from repeval_spark.engine.scan import Fold
-from repeval_spark.engine.slices import Slicing
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import Fold, Labels, Scan, Slicing, Steps, Table, summary
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import text_codes
 from repeval_spark.kernels.counts import Counts, count_table

@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import entr
 
-from repeval_spark.engine.planner import Scan, Steps, summary
-from repeval_spark.engine.scan import Fold
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import Fold, Scan, Steps, Table, summary
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.health import Directions
 from repeval_spark.kernels.moments import Comoments

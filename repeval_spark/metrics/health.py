@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 
 from repeval_spark.clustering.refining import Measured
-from repeval_spark.engine.planner import Scan, Steps, summary, supplied
-from repeval_spark.engine.scan import Exchange, Fold
-from repeval_spark.engine.slices import Slicing
+from repeval_spark.engine import Exchange, Fold, Scan, Slicing, Steps, Table, summary, supplied
 from repeval_spark.engine.survey import tally
-from repeval_spark.engine.table import Table
 from repeval_spark.kernels.arrays import runs
 from repeval_spark.kernels.hashing import content_hash
 from repeval_spark.kernels.health import Fault, Health
@@ -23,17 +20,26 @@ from repeval_spark.results import Result, count, exact, undefined
 _HASHES_PER_TASK = 8_000_000
 
 group("health", by_slice="health_by_slice", resampled=False)
-supplied("intake", "superseded", "timeline")
+supplied("census", "superseded", "timeline")
 
 
 @dataclass(frozen=True)
-class Intake:
+class Census:
     """Facts about the rows read, known before any vector is."""
 
-    rows: int  # superseded rows included
-    duplicate_ids: int | None  # None without an id
-    superseded: int
-    dimension: int
+    rows: int  # superseded rows aside
+    superseded: int = 0
+    duplicate_ids: int | None = None  # None where ids were not counted
+    current_duplicates: int = 0  # the repeats among the rows that count
+    null_ids: int = 0
+
+    @property
+    def read(self) -> int:
+        return self.rows + self.superseded
+
+    @property
+    def unique_ids(self) -> bool:
+        return self.duplicate_ids is not None and not self.current_duplicates and not self.null_ids
 
 
 @dataclass(frozen=True)
@@ -96,9 +102,9 @@ def rows(health: Health, superseded: int) -> Result:
 
 
 @metric("health", baseline="never")
-def dimension(health: Health, intake: Intake) -> Result:
+def dimension(health: Health, table: Table) -> Result:
     """The most common vector length."""
-    return count(intake.dimension, intake.rows) if health.usable else undefined("no usable vector", 0)
+    return count(table.dimension, health.rows) if health.usable else undefined("no usable vector", 0)
 
 
 @metric("health", "lower", "never")
@@ -126,11 +132,11 @@ def zero_vectors(health: Health) -> Result:
 
 
 @metric("health", "lower", "never")
-def duplicate_ids(intake: Intake) -> Result:
+def duplicate_ids(census: Census) -> Result:
     """Rows that repeat another row's id and time."""
-    if intake.duplicate_ids is None:
-        return undefined("the table has no id", intake.rows)
-    return count(intake.duplicate_ids, intake.rows)
+    if census.duplicate_ids is None:
+        return undefined("the table has no id", census.read)
+    return count(census.duplicate_ids, census.read)
 
 
 @metric("health", "lower", "never")
@@ -140,9 +146,9 @@ def duplicate_vectors(health: Health, distinct: int) -> Result:
 
 
 @metric("health", baseline="never")
-def superseded_rows(intake: Intake) -> Result:
+def superseded_rows(census: Census) -> Result:
     """Rows left out because their id has a later row."""
-    return count(intake.superseded, intake.rows)
+    return count(census.superseded, census.read)
 
 
 @metric("health", "lower", "never", "time")
@@ -158,9 +164,9 @@ def future_rows(timeline: Timeline) -> Result:
 
 
 @metric("health", None, "never", "window")
-def rows_outside_window(timeline: Timeline, intake: Intake) -> Result:
+def rows_outside_window(timeline: Timeline, census: Census) -> Result:
     """Rows left out because their time is before or after the window."""
-    return count(timeline.outside(intake.rows), timeline.rows)
+    return count(timeline.outside(census.read), timeline.rows)
 
 
 @metric("health", "lower", "never", "time")

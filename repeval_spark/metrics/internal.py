@@ -11,7 +11,7 @@ import numpy as np
 
 from repeval_spark import limits
 from repeval_spark.clustering.refining import Measured
-from repeval_spark.engine.planner import summary
+from repeval_spark.engine import summary
 from repeval_spark.kernels.arrays import frame_of, lifted, mirrored, spans
 from repeval_spark.kernels.health import Directions
 from repeval_spark.kernels.moments import GroupMoments

@@ -8,10 +8,8 @@ import numpy as np
 
 from repeval_spark import limits
 from repeval_spark.clustering.refining import QUERIES, Measured, whole
-from repeval_spark.engine.planner import Scan, Steps, Subject, summary
+from repeval_spark.engine import Exchange, Fold, Scan, Steps, Subject, Table, summary
 from repeval_spark.engine.samples import deal_blocks
-from repeval_spark.engine.scan import Exchange, Fold
-from repeval_spark.engine.table import Table
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.prequential import Chunks, Learning, Sequence, prequential_hits, vote

@@ -8,10 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from repeval_spark import limits
-from repeval_spark.engine.labels import with_label
-from repeval_spark.engine.planner import Steps, summary, supplied
+from repeval_spark.engine import Steps, Table, summary, supplied, with_label
 from repeval_spark.engine.samples import drawn
-from repeval_spark.engine.table import Table
 from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import Block
 from repeval_spark.metrics.registry import group, metric
@@ -27,10 +25,7 @@ supplied("curves", doing="fits the probes on the labelled sample, as Spark tasks
 
 
 @summary(doing="draws a labelled sample")
-def labelled_sample(
-    table: Table,
-    settings: Settings,
-) -> Steps[Block]:
+def labelled_sample(table: Table, settings: Settings) -> Steps[Block]:
     limits.require_sample("probe_rows", min(settings.probe_rows, table.rows), table.dimension)
     return (yield from drawn(table.mapped(with_label), settings.probe_rows, table.non_null("label")))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from repeval_spark.engine.planner import SUMMARIES, Missing, Subject, When
+from repeval_spark.engine import SUMMARIES, Missing, Subject, When
 from repeval_spark.errors import unknown
 from repeval_spark.results import Result, undefined
 
@@ -91,7 +91,7 @@ def needs_of(metrics: Iterable[Metric], sliced: bool = False) -> list[str]:
     for each in metrics:
         for need in (need for need in each.needs if need not in SUMMARIES):
             raise unknown(f"summary for {each.name}'s parameter", need, SUMMARIES)
-        needs += [*each.needs, *filter(None, [GROUPS[each.group].by_slice] * sliced)]
+        needs += [*each.needs, *filter(None, [GROUPS[each.group].by_slice] if sliced else [])]
     return list(dict.fromkeys(needs))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from repeval_spark.engine.roles import Roles
+from repeval_spark.engine import Roles
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.metrics import GROUPS, METRICS, Metric, find
 from repeval_spark.metrics.registry import Group, Only

@@ -12,8 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from repeval_spark.engine.planner import supplied
-from repeval_spark.engine.roles import Roles
+from repeval_spark.engine import Roles, supplied
 from repeval_spark.kernels.change import Changes
 from repeval_spark.kernels.counts import Counts
 from repeval_spark.metrics import external

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from repeval_spark.clustering.refining import Measured
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import Table
 from repeval_spark.kernels import silhouettes
 from repeval_spark.kernels.block import NOISE, Block
 from repeval_spark.kernels.moments import GroupMoments

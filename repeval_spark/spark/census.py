@@ -1,30 +1,12 @@
 """Counting rows and ids, dropping superseded rows, and giving every row a key of its own."""
 
-from dataclasses import dataclass
-
 from pyspark.sql import DataFrame, GroupedData, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from repeval_spark.metrics.health import Census
 from repeval_spark.spark.columns import micros
 from repeval_spark.spark.frames import SourceFrame
-
-
-@dataclass(frozen=True)
-class Census:
-    rows: int  # superseded rows aside
-    superseded: int = 0
-    duplicate_ids: int | None = None  # None where ids were not counted
-    current_duplicates: int = 0  # the repeats among the rows that count
-    null_ids: int = 0
-
-    @property
-    def read(self) -> int:
-        return self.rows + self.superseded
-
-    @property
-    def unique_ids(self) -> bool:
-        return self.duplicate_ids is not None and not self.current_duplicates and not self.null_ids
 
 
 def take_census(rows: SourceFrame, count_ids: bool = True) -> tuple[SourceFrame, Census]:

@@ -12,10 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from repeval_spark import limits
-from repeval_spark.engine.labels import MOST_LABELS, Labels
-from repeval_spark.engine.scan import Message
-from repeval_spark.engine.slices import Slicing, too_many_slices
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import MOST_LABELS, Labels, Message, Slicing, Table, too_many_slices
 from repeval_spark.errors import TooFewRows
 from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import NOISE, Block

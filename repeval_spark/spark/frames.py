@@ -13,8 +13,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from repeval_spark.engine import Roles
 from repeval_spark.engine.decode import side_column
-from repeval_spark.engine.roles import Roles
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.options import parsing
 from repeval_spark.options.dataset import DEFAULT_EMBEDDING, Dataset, mentions

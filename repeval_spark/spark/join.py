@@ -12,8 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from repeval_spark import limits
-from repeval_spark.engine.scan import Message
-from repeval_spark.engine.table import MemoryTable
+from repeval_spark.engine import MemoryTable, Message
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import Block

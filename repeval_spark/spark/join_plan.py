@@ -10,11 +10,8 @@ from functools import partial
 import numpy as np
 
 from repeval_spark import limits, progress
-from repeval_spark.engine.planner import Subject, measure
-from repeval_spark.engine.roles import Roles
-from repeval_spark.engine.scan import Fold
+from repeval_spark.engine import Fold, MemoryTable, Roles, Subject, Table, measure
 from repeval_spark.engine.survey import WrongDimension
-from repeval_spark.engine.table import MemoryTable, Table
 from repeval_spark.kernels.arrays import far_rows, frame_of, lifted, mirrored, spans
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.cells import Cells

@@ -11,9 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from repeval_spark.engine import MemoryTable, Slicing, Table
 from repeval_spark.engine.decode import Decoder, list_array
-from repeval_spark.engine.slices import Slicing
-from repeval_spark.engine.table import MemoryTable, Table
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts
 from repeval_spark.spark import counting

@@ -19,7 +19,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from repeval_spark.engine.scan import Message
+from repeval_spark.engine import Message
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.spark import wire
 from repeval_spark.spark.arrow_tables import Wanted, blank, conformed, spark_schema

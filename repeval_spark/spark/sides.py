@@ -12,11 +12,11 @@ from pyspark.sql import functions as F
 
 from repeval_spark.engine.decode import side_column
 from repeval_spark.errors import InputError
-from repeval_spark.metrics.health import Timeline
+from repeval_spark.metrics.health import Census, Timeline
 from repeval_spark.options.dataset import Dataset, mentions
 from repeval_spark.options.settings import Settings
 from repeval_spark.spark import columns, windows
-from repeval_spark.spark.census import Census, with_keys
+from repeval_spark.spark.census import with_keys
 from repeval_spark.spark.frames import SourceFrame, comparable, read_rows
 from repeval_spark.spark.keeper import Keeper
 from repeval_spark.spark.snapshot import open_snapshot
@@ -29,6 +29,7 @@ class Side:
     timeline: Timeline | None
     reach: SourceFrame  # its rows over all windows; beside the other sides', if they are in one table
     place: int  # among the sides of `reach`
+    until: datetime | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,6 @@ class Sides:
     each: Sequence[Side]
     rows: SourceFrame  # all of them, in the latest window
     census: Census
-    until: datetime | None
     window: Window | None
 
 
@@ -73,7 +73,7 @@ def open_sides(frames: Sequence[SourceFrame], settings: Settings, keeper: Keeper
     ]
     current = [windows.counted(each, window, keyed) for each in reaches]
     sides = [
-        Side(census, timeline, reach, place)
+        Side(census, timeline, reach, place, until)
         for (_, census), timeline, reach in zip(current, timelines, reaches, strict=True)
         for place in range(len(reach.datasets))
     ]
@@ -94,7 +94,7 @@ def open_sides(frames: Sequence[SourceFrame], settings: Settings, keeper: Keeper
         raise InputError(
             f"The tables have no ids in common (they have, for example, {examples}). Check id on every side."
         )
-    return Sides(sides, rows, census, until, window)
+    return Sides(sides, rows, census, window)
 
 
 def joined(frames: Sequence[SourceFrame]) -> SourceFrame:

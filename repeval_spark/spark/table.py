@@ -18,16 +18,14 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from repeval_spark import limits
-from repeval_spark.engine import scan
+from repeval_spark.engine import Exchange, Fold, MemoryTable, Message, Part, Parts, Step, Table, scan
 from repeval_spark.engine.decode import Decoder, side_column, side_of
-from repeval_spark.engine.scan import Exchange, Fold, Message, Part, Parts, Step
-from repeval_spark.engine.table import MemoryTable, Table
 from repeval_spark.errors import InputError
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block
+from repeval_spark.metrics.health import Census
 from repeval_spark.spark import wire
 from repeval_spark.spark.arrow_tables import spark_schema
-from repeval_spark.spark.census import Census
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.vectors import dimension_of
 from repeval_spark.spark.wire import Batches

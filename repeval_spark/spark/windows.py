@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import Table
 from repeval_spark.errors import TooFewRows
-from repeval_spark.metrics.health import Timeline
+from repeval_spark.metrics.health import Census, Timeline
 from repeval_spark.options.settings import Settings
 from repeval_spark.spark import times
-from repeval_spark.spark.census import Census, take_census, with_keys
+from repeval_spark.spark.census import take_census, with_keys
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.keeper import Keeper
 from repeval_spark.spark.markers import without_markers

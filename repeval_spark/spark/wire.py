@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from repeval_spark import limits
-from repeval_spark.engine.scan import Message
+from repeval_spark.engine import Message
 
 SCHEMA = "address long, part int, message long, piece int, data binary"
 _PIECE = 8_192

@@ -10,9 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from repeval_spark import limits, progress
-from repeval_spark.engine.labels import Labels
-from repeval_spark.engine.planner import Missing, Subject, Summary, measure
-from repeval_spark.engine.table import MemoryTable
+from repeval_spark.engine import Labels, MemoryTable, Missing, Subject, Summary, measure
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import far_rows
 from repeval_spark.kernels.block import Block

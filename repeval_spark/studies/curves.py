@@ -13,8 +13,7 @@ from scipy.special import entr
 from sklearn.base import is_classifier
 
 from repeval_spark import limits
-from repeval_spark.engine.scan import Message
-from repeval_spark.engine.slices import Slicing
+from repeval_spark.engine import Message, Slicing
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.kernels import hashing, probes
 from repeval_spark.kernels.block import Block

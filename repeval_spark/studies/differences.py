@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from repeval_spark import progress
-from repeval_spark.engine.planner import Subject, measure
-from repeval_spark.engine.table import MemoryTable
+from repeval_spark.engine import MemoryTable, Subject, measure
 from repeval_spark.errors import InputError
 from repeval_spark.metrics import GROUPS, METRICS, Metric, needs_of
 from repeval_spark.metrics.probe import Curves, from_terms, paired_terms

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from repeval_spark import progress
-from repeval_spark.engine.planner import Subject
+from repeval_spark.engine import Subject
 from repeval_spark.errors import InputError
 from repeval_spark.kernels.block import Block
 from repeval_spark.metrics import METRICS, Metric, apply

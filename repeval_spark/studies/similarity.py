@@ -8,9 +8,7 @@ import numpy as np
 
 from repeval_spark import limits
 from repeval_spark.clustering.fitting import coded_block
-from repeval_spark.engine.planner import Scan, Steps, Subject, summary, supplied
-from repeval_spark.engine.scan import Fold, Step, through
-from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.engine import Fold, MemoryTable, Scan, Step, Steps, Subject, Table, summary, supplied, through
 from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts, count_table

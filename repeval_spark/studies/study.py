@@ -6,14 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from repeval_spark import progress
-from repeval_spark.engine.labels import Labels
-from repeval_spark.engine.planner import Steps, Subject, Summary, measure
-from repeval_spark.engine.roles import Roles
+from repeval_spark import limits, progress
+from repeval_spark.engine import Labels, Missing, Roles, Steps, Subject, Summary, Table, measure
 from repeval_spark.engine.survey import WrongDimension
 from repeval_spark.errors import InputError
 from repeval_spark.metrics import Metric, needs_of
-from repeval_spark.metrics.health import Intake
 from repeval_spark.metrics.probe import Curves
 from repeval_spark.metrics.registry import named, results_of
 from repeval_spark.metrics.selection import without
@@ -36,7 +33,7 @@ Subjects = Mapping[str, Subject]  # by variant
 Conclusion = Callable[[list[Result], Mapping[str, Curves], Settings], list[Result]]
 Conclude = Callable[[Subjects, Sequence[Metric], list[Result]], Conclusion]
 
-_KEYED = {"sample", "labelled_sample", "intake", "chunked_knn", *twin.SUMMARIES}
+_KEYED = {"sample", "labelled_sample", "census", "chunked_knn", *twin.SUMMARIES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +74,7 @@ class Study:
         names += ["labels", "slicings", "labelled", "labelled_sample"] if "curves" in needs else []
         names += ["swept", "partition", "squared_silhouettes"] if len(settings.k or ()) > 1 else []
         names += ["k", "clustered_table"] if "measured" in needs else []
-        names += ["sample"] if settings.baseline and baseline.fair(metrics) else []
+        names += ["sample"] if settings.baseline and ("measured" in needs or baseline.fair(metrics)) else []
         # A scheduled audit must report a broken window, and fail its checks on it.
         return Subject(["health", "usable", *names], bool(settings.window) and len(self.roles) == 1, **given)
 
@@ -95,7 +92,7 @@ def carry_out(study: Study) -> Report:
         for (variant, subject), side in zip(subjects.items(), sides.each, strict=True):
             own = replace(settings, baseline=settings.baseline and subject is last)
             rows = results_of(subject, metrics) + sweep.results(subject, metrics) + _default_k(subject)
-            rows += twin.results(subject, side, sides.until, study.ready_twin, metrics, own, keeper, len(subjects) > 1)
+            rows += twin.results(subject, side, study.ready_twin, metrics, own, keeper)
             rows += baseline.results(subject, metrics) if own.baseline else []
             results += [replace(row, variant=variant) for row in rows if row.variant == "observed"]
             results += [row for row in rows if row.variant != "observed" and subject is last]
@@ -137,33 +134,27 @@ def _measured(study: Study, sides: Sides, guess: bool) -> tuple[Subjects, Sequen
     shared |= {name: scout[name] for name in early}
     metrics = without("classes" if shared.get("labels", Labels()).continuous else "quantity", metrics, settings)
     tables = [table.side(at) for at in range(len(study.roles))] if len(study.roles) > 1 else [table]
-    given = [
-        own.distinct("cluster", 2**14)
-        for own, roles in zip(tables, study.roles.values(), strict=True)
-        if len(tables) > 1 and roles.has("cluster")
-    ]
     subjects: dict[str, Subject] = {}
     for (variant, roles), side, own in zip(study.roles.items(), sides.each, tables, strict=True):
-        census = side.census
-        facts: dict[str, Any] = {"intake": Intake(census.read, census.duplicate_ids, census.superseded, own.dimension)}
-        facts |= {"superseded": census.superseded} | ({"timeline": side.timeline} if side.timeline else {})
+        facts = {"census": side.census, "superseded": side.census.superseded, "timeline": side.timeline or Missing()}
         facts |= {"reference": next(iter(subjects.values()))} if subjects else {}
-        # Sides are scored at one k: that of a cluster column, or else the first side's.
-        if not roles.has("cluster") and settings.estimator is None and len(settings.k or ()) != 1:
-            facts |= (
-                {"k": len(given[0])}
-                if given and given[0]
-                else {"k": Summary.of(_borrowed_k, passes=0)}
-                if subjects
-                else {}
-            )
+        if len(tables) > 1 and not roles.has("cluster") and settings.estimator is None and len(settings.k or ()) != 1:
+            facts |= _shared_k(tables, study, borrows=bool(subjects))
         subjects[variant] = study.subject(roles, metrics, table=own, **shared, **facts)
     measure(list(subjects.values()))
     return subjects, metrics
 
 
-def _borrowed_k(reference: Subject, usable: int) -> Steps[int]:
-    return (yield [(reference, "k")])[0]
+def _shared_k(tables: Sequence[Table], study: Study, borrows: bool) -> dict[str, Any]:
+    """Sides are scored at one k: that of a cluster column, or else the first side's."""
+
+    def borrowed(reference: Subject, usable: int) -> Steps[int]:
+        return (yield [(reference, "k")])[0]
+
+    for table, roles in zip(tables, study.roles.values(), strict=True):
+        if roles.has("cluster") and (names := table.distinct("cluster", limits.CLUSTERS)):
+            return {"k": len(names)}
+    return {"k": Summary.of(borrowed, passes=0)} if borrows else {}
 
 
 def _default_k(subject: Subject) -> list[Result]:

@@ -7,9 +7,7 @@ import numpy as np
 
 from repeval_spark import progress
 from repeval_spark.clustering.choosing import set_k
-from repeval_spark.engine.planner import Steps, Subject, measure, summary
-from repeval_spark.engine.roles import Roles
-from repeval_spark.engine.table import MemoryTable, Table
+from repeval_spark.engine import MemoryTable, Roles, Steps, Subject, Table, measure, summary
 from repeval_spark.kernels.block import Block
 from repeval_spark.metrics import METRICS, Metric, apply, needs_of
 from repeval_spark.metrics.registry import named

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from repeval_spark import progress
-from repeval_spark.engine.planner import Missing, Subject
-from repeval_spark.engine.table import Table
+from repeval_spark.engine import Missing, Subject, Table
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block
@@ -36,44 +34,38 @@ _REFERENCE_ROWS = 10_000  # on each side of `same_window` and `random`
 def results(
     subject: Subject,
     side: Side,
-    until: datetime | None,
     ready: SourceFrame | None,
     metrics: Sequence[Metric],
     settings: Settings,
     keeper: Keeper,
-    comparing: bool,
 ) -> list[Result]:
-    """In a comparison, too few rows make them undefined, as when a new column is filled only for the latest window."""
     metrics = [each for each in metrics if SUMMARIES & set(each.needs)]
-    if not metrics or isinstance(subject["k"], Missing) or not subject.get("usable"):
-        return apply(
-            metrics, subject.known | dict.fromkeys(SUMMARIES, subject.known.get("k") or subject.known.get("usable"))
-        )
+    lacking = [each for name in ("usable", "k") if isinstance(each := subject.known.get(name), Missing)]
+    if not metrics or lacking:
+        return apply(metrics, subject.known | {name: each for name in SUMMARIES for each in lacking[:1]})
+    table, comparing = subject["checked_table"], "neighbor_lists" in subject.known
 
     def opened(rows: SourceFrame, window: Window | None, guess: bool) -> Table:
         table = open_window(rows, window, settings, keeper, guess)
         return table.side(side.place) if len(rows.datasets) > 1 else table
 
     def period(window: Window) -> Period:
-        latest = window.end == until and not comparing
-        open_with = (lambda _: subject["checked_table"]) if latest else partial(opened, side.reach, window)
+        open_with = (
+            (lambda _: table) if window.end == side.until and not comparing else partial(opened, side.reach, window)
+        )
         return Period.of(open_with, f"The window {window}", subject, settings)
 
     try:
-        if until:
-            return _over_windows(period, window_pairs(settings, until), metrics, subject.known, settings.baseline)
+        if side.until:
+            return _over_windows(period, window_pairs(settings, side.until), metrics, subject.known, settings.baseline)
         progress.step("Twin sample")
-        table = subject["checked_table"]
         pair: list[tuple[str, Any]] = [("Half of the table", partial(_halved, table, at)) for at in (0, 1)]
         if ready:
-            pair = [
-                ("The training table", lambda _: table),
-                ("The twin table", partial(opened, ready.kept(keeper), None)),
-            ]
+            pair = [("The training table", lambda _: table), ("The twin", partial(opened, ready.kept(keeper), None))]
         training, twin = (Period.of(open_with, title, subject, settings) for title, open_with in pair)
         return score_pair(training, twin, metrics, settings.baseline, subject.known)
     except TooFewRows as error:
-        if not comparing:
+        if not comparing:  # a new column may be filled only for the latest window
             raise
         return [named(each.name, undefined(str(error))) for each in metrics]
 

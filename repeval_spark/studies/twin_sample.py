@@ -13,9 +13,8 @@ from pyspark.sql import types as T
 
 from repeval_spark.clustering import fitting
 from repeval_spark.clustering.fitting import Fitted
+from repeval_spark.engine import MemoryTable, Subject, Table
 from repeval_spark.engine.decode import list_array
-from repeval_spark.engine.planner import Subject
-from repeval_spark.engine.table import MemoryTable, Table
 from repeval_spark.errors import TooFewRows
 from repeval_spark.kernels.arrays import members, squared_norms
 from repeval_spark.kernels.block import Block

@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 from sklearn.utils.extmath import randomized_svd
 
+from repeval_spark.engine import Subject
 from repeval_spark.engine.decode import side_column
-from repeval_spark.engine.planner import Subject
 from repeval_spark.kernels.arrays import far_rows
 from repeval_spark.report.record import Map
 from repeval_spark.spark.assignments import assignments
