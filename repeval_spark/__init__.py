@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from repeval_spark.studies.audit import evaluate
     from repeval_spark.studies.compare import compare
     from repeval_spark.studies.neighbors import nearest_neighbors
+    from repeval_spark.studies.rank import rank
 
 __all__ = [
     "CheckFailed",
@@ -26,6 +27,7 @@ __all__ = [
     "history",
     "local_session",
     "nearest_neighbors",
+    "rank",
 ]
 
 # Loaded on first use: every Python worker imports this package, and needs only its kernels.
@@ -37,6 +39,7 @@ _HOMES = {
     "history": "report.store",
     "local_session": "spark.session",
     "nearest_neighbors": "studies.neighbors",
+    "rank": "studies.rank",
 }
 
 

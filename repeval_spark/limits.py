@@ -10,6 +10,8 @@ CENTROID_VALUES = 2**23  # clusters x dimensions
 SLICES = 1_000
 CLASSES = 1_000
 NEIGHBORS = 1_000
+MODELS = 16
+JUDGEMENTS = 2_000_000  # relevant pairs; past this, or `most_queries`, the queries are sampled
 REPORTED_CLUSTERS = 10_000
 
 EXACT_ROWS = 20_000  # up to here, every pair of rows is measured
@@ -27,6 +29,10 @@ def rows_within(budget: int, dimension: int) -> int:
 def sample_rows(dimension: int) -> int:
     """The most rows that one sample or one learnability chunk may hold."""
     return max(EXACT_ROWS, min(1_000_000, rows_within(SAMPLE_BYTES, dimension)))
+
+
+def most_queries(dimension: int, depth: int) -> int:
+    return min(100_000, sample_rows(dimension), 10_000_000 // depth)
 
 
 def most_clusters(dimension: int) -> int:

@@ -39,6 +39,10 @@ class Result:
         """`params` as a dictionary."""
         return dict(pair.split("=", 1) for pair in self.params.split(",") if pair)
 
+    def with_option(self, name: str, value: str) -> str:
+        """`params` with one more."""
+        return ",".join(f"{key}={text}" for key, text in sorted((self.options | {name: value}).items()))
+
     def has_options(self, wanted: Mapping[str, object]) -> bool:
         """Whether `params` holds all of `wanted`. Numbers match however they are written."""
         own = self.options
@@ -92,6 +96,11 @@ def number(value: float) -> str:
     if 1_000 <= size < 1e15 or (size < 1_000 and value == round(value)):
         return f"{value + 0.0:,.0f}"
     return f"{value:.4f}" if 0.001 <= size < 1 else f"{value:.4g}"
+
+
+def percent(part: float, whole: float) -> str:
+    """Never rounded up to all, or down to none."""
+    return f"{min(max(part / whole, 0.001 if part else 0), 1 if part == whole else 0.999):.1%}".replace(".0%", "%")
 
 
 def _figure(value: float, std_error: float | None, kind: str, rows: int, text: str | None) -> Result:

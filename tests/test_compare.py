@@ -47,14 +47,12 @@ def test_tight_blobs_are_worse_with_labels_and_only_changed_without(table):
 def test_damage_in_one_slice_is_named_first(table):
     report = compared(table, "old", "damaged", slice_by="shop", metrics="silhouette")
     assert report.verdict == "worse"
-    assert "slices that lost most, by probe_loss: shop=c" in str(report)
+    assert "It lost most in slice shop=c" in report.reason
     moved = [int(row.key) for row in report.results if row.scope == "row"]
     assert len(moved) == 20
     assert set(SHOPS[moved]) == {"c"}
-    assert report.with_epsilon(1e-4).reason.startswith("mdl")
-    assert "slices that changed most, by neighbor_overlap: shop=c" in str(
-        compared(table, "old", "damaged", None, slice_by="shop", metrics="rows")
-    )
+    assert f"total error {report.get('mdl', 'new').value:,.0f}" in report.with_epsilon(1e-4).reason
+    assert "largest in shop=c" in compared(table, "old", "damaged", None, slice_by="shop", metrics="rows").reason
 
 
 def test_the_verdict_can_rest_on_a_cluster_metric(table):
@@ -161,3 +159,76 @@ def test_sparse_labels_cannot_decide_by_noise(frame, monkeypatch):
     table = frame(old=VECTORS, new=DAMAGED, label=[int(each) if at < 40 else None for at, each in enumerate(CLASSES)])
     report = compared(table, "old", "new", metrics="davies_bouldin", decide_by="purity")
     assert (report.verdict, report["davies_bouldin"].std_error > 0) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("lost", "place"),
+    [(np.arange(ROWS) % 3 == 0, "33.3% of the rows"), (CLASSES < 2, "above all in label")],
+    ids=["a third", "classes"],
+)
+def test_a_new_column_with_holes_is_worse(frame, lost, place):
+    table = frame(
+        old=VECTORS,
+        new=[None if gone else each for gone, each in zip(lost, VECTORS.tolist(), strict=True)],
+        label=CLASSES,
+    )
+    report = compared(table, "old", "new", metrics="rows", checks={"verdict": ["better", "same"]})
+    assert (report.verdict, place in report.reason, "max_missing" in report.reason, report.checks[0].value) == (
+        "worse",
+        True,
+        True,
+        0,
+    )
+    assert compared(table, "old", "new", metrics="rows", max_missing=0.5).verdict == "same"
+
+
+def test_rows_absent_from_the_new_table_leave_it_inconclusive(frame, table):
+    part = frame(id=np.arange(1_200), embedding=VECTORS[:1_200])
+    report = rs.compare(rs.Dataset(table, "old", label="label"), part, metrics="rows")
+    assert (report.verdict, "lacks 20% of the rows" in report.reason) == ("inconclusive", True)
+
+
+def test_a_constant_column_is_worse(frame):
+    report = compared(frame(old=VECTORS, new=np.ones((ROWS, 4)), label=CLASSES), "old", "new")
+    assert (report.verdict, report.get("retrieval_precision", "new").value) == ("worse", pytest.approx(0.2, abs=0.03))
+
+
+@pytest.mark.parametrize("distance", ["euclidean", "cosine"])
+def test_a_slice_of_zeros_is_worse_and_named(frame, distance):
+    table = frame(old=VECTORS, new=VECTORS * (SHOPS != "c")[:, None], label=CLASSES, shop=SHOPS)
+    report = compared(table, "old", "new", metrics="rows", slice_by="shop", distance=distance)
+    assert (report.verdict, "slice shop=c" in report.reason) == ("worse", True)
+
+
+def test_an_error_of_zero_decides_nothing(frame):
+    noise = RNG.normal(size=(400, 6))
+    table = frame(old=noise, new=noise + 0.3 * RNG.normal(size=noise.shape), label=np.arange(400) % 7)
+    report = compared(table, "old", "new", decide_by="pair_tp", metrics="rows")
+    assert (report.verdict, report["pair_tp"].value != 0) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("copies", [12, 150], ids=["on the driver", "on Spark"])
+def test_copies_do_not_pass_for_neighbours(frame, copies):
+    old, other = RNG.normal(size=(2, 300, 8)).repeat(copies, axis=1)
+    table = frame(id=np.arange(len(old)), old=old, other=other, near=old + 1e-6 * RNG.normal(size=old.shape))
+    assert [compared(table, "old", each, None, metrics="rows").verdict for each in ("other", "near")] == [
+        "changed",
+        "same",
+    ]
+
+
+def test_a_few_shuffled_rows_are_a_change_and_a_rotation_needs_a_new_index(frame):
+    old = blobs(3_000, 12, 20)[0]
+    new = np.vstack([old[:30][::-1], old[30:]])
+    table = frame(old=old, new=new, turned=rotated(old))
+    shuffled, turned = (compared(table, "old", each, None, metrics="rows") for each in ("new", "turned"))
+    assert (shuffled.verdict, shuffled["neighbor_overlap"].value > 0.95, shuffled["cross_overlap"].value > 0.95) == (
+        "changed",
+        True,
+        True,
+    )
+    assert (
+        turned.verdict,
+        turned["cross_overlap"].value < 0.1,
+        "cannot share an index" in " ".join(str(turned).split()),
+    ) == ("same", True, True)

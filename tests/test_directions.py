@@ -58,10 +58,25 @@ def comparison(frame):
     return [rs.compare(rs.Dataset(table, "old"), rs.Dataset(table, each), metrics="rows") for each in ("whole", "part")]
 
 
-PAIRS = {"health": health, "geometry": geometry, "probe_r2": quantity, "compare": comparison}
+def judged(frame):
+    table, pairs = frame(id=np.arange(20), embedding=blobs(20)[0]), ([1, 2], [1, 99])
+    return [
+        rs.evaluate(table, relevance=frame(query_id=[*each, 3], doc_id=[5, 6, each[1]]), metrics="retrieval")
+        for each in pairs
+    ]
 
 
-@pytest.mark.parametrize("pair", [health, geometry, structure, quantity, comparison])
+PAIRS = {
+    "queries_without_vector": judged,
+    "relevant_missing": judged,
+    "health": health,
+    "geometry": geometry,
+    "probe_r2": quantity,
+    "compare": comparison,
+}
+
+
+@pytest.mark.parametrize("pair", [health, geometry, structure, quantity, comparison, judged])
 def test_the_better_table_scores_better(frame, pair):
     def value(report, name):
         return next(

@@ -56,6 +56,7 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
             ),
             rs.evaluate(rs.Dataset(table, label="x"), metrics="probe_r2", baseline=False, **quick),
             rs.compare(data, new, k=4, slice_by="shop", **quick),
+            rs.rank(data, compress=["pca:4+int8", "binary"], metrics="silhouette", k=4, **quick),
         ]
 
     monkeypatch.setattr(limits, "EXACT_ROWS", 1_000)  # so that no sample holds the whole table

@@ -86,3 +86,18 @@ def test_bad_input(frame):
         rs.nearest_neighbors(two, two, neighbors=4)
     with pytest.raises(rs.InputError, match="need an id"):
         rs.nearest_neighbors(two.drop(columns="id"), two)
+
+
+@pytest.mark.parametrize("rows", [300, 22_000])
+def test_largest_products_without_the_row_itself(delta, small_budgets, rows):
+    vectors = blobs(rows, 6, 10)[0] * np.random.default_rng(0).uniform(0.5, 2, (rows, 1)).astype(np.float32)
+    source = table(delta, vectors)
+    found = joined(source, source, neighbors=3, distance="dot", exclude_self=True)
+    products = vectors[:300].astype(float) @ vectors.T.astype(float)
+    np.fill_diagonal(products, -np.inf)
+    listed = found["neighbor_id"].to_numpy().reshape(-1, 3)
+    assert (len(listed), (found["query_id"] == found["neighbor_id"]).any()) == (rows, False)
+    assert (listed[:300, :, None] == np.argsort(-products)[:, None, :3]).any(axis=2).mean() >= (
+        1 if rows == 300 else 0.92
+    )
+    assert found["distance"][:900].to_numpy() == pytest.approx(-np.take_along_axis(products, listed[:300], 1).ravel())

@@ -10,19 +10,14 @@ from repeval_spark.kernels import probes
 from repeval_spark.metrics import METRICS, apply
 from repeval_spark.metrics.probe import Curve, Curves
 from repeval_spark.options.settings import Settings
-from repeval_spark.results import Result
 from repeval_spark.studies import curves
+from repeval_spark.studies.coverage import Coverage
 from repeval_spark.studies.differences import differences, probe_errors
-from repeval_spark.studies.verdict import verdict_rows
+from repeval_spark.studies.verdict import judge
 from tests.memory import block
 from tests.tables import blobs, rotated
 
 PROBE = [each for each in METRICS.values() if each.group == "probe"]
-
-
-@pytest.fixture(autouse=True)
-def _without_spark(monkeypatch):
-    monkeypatch.setattr(curves, "_run", lambda _, problem, jobs: {job: probes.run(problem, job) for job in jobs})
 
 
 def fitted(vectors, labels, continuous=False, seeds=3, **settings):
@@ -136,7 +131,7 @@ def test_equally_good_embeddings_are_rarely_called_better_or_worse():
             name: curves.fit_curves(None, split, side.points, settings, refine=False)
             for name, side in zip(("old", "new"), sides, strict=True)
         }
-        rows = [row for name, each in found.items() for row in apply(PROBE, {"curves": each}, variant=name)]
-        rows += [*differences(rows, probe_errors(found)), Result(0.1, metric="neighbor_overlap")]
-        calls.append(verdict_rows(rows, settings, True)[0].text)
+        old, new = (apply(PROBE, {"curves": each}) for each in found.values())
+        changes = differences(old, new, probe_errors(*found.values()))
+        calls.append(judge(old, new, changes, Coverage(), settings, True).word)
     assert sum(call in ("better", "worse") for call in calls) <= 1

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 from repeval_spark.kernels.cells import Shard
-from repeval_spark.kernels.search import ABSENT, Neighbors, search
+from repeval_spark.kernels.neighbors import Neighbors
+from repeval_spark.kernels.search import ABSENT, search
 from tests.memory import block
 
 SHAPES = {
@@ -64,3 +67,25 @@ def test_a_shard_searches_only_the_probed_cells():
         (cells[None, :, None] == probed[:, None, :]).any(axis=2), cdist(queries, references.vectors), np.inf
     )
     np.testing.assert_array_equal(index, np.argsort(gaps, axis=1)[:, :2])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_streamed_lists_equal_one_sort_under_any_cut(seed):
+    rng, dot, repeats = np.random.default_rng(seed), bool(seed % 2), seed % 3 == 0
+    vectors = rng.normal(size=(900, 5)).round(1 if seed % 4 else 0) + 3 * (seed > 7)  # with ties, and off the origin
+    rows, asking = block(vectors.astype(np.float32)), block(vectors[:40].astype(np.float32))
+    rows = replace(rows, keys=rows.keys[rng.integers(500, size=900)]) if repeats else rows
+    pieces = [rows.take(each) for each in np.array_split(rng.permutation(900), rng.integers(2, 9))]
+    found = Neighbors.of(asking, pieces[0], 6, dot=dot, repeats=repeats) + Neighbors.of(
+        asking, pieces[1], 6, dot=dot, repeats=repeats
+    )
+    for piece in pieces[2:]:
+        found = found.updated(asking, piece)
+    points = rows.vectors.astype(float)
+    for query, keys, squared in zip(asking.vectors.astype(float), found.keys, found.squared, strict=True):
+        true = -(points * query).sum(axis=1) if dot else ((points - query) ** 2).sum(axis=1)
+        nearest = {}
+        for distance, key in sorted(zip(true.round(9), rows.keys.tolist(), strict=True)):
+            nearest.setdefault(key, distance)
+        assert squared == pytest.approx(list(nearest.values())[:6], abs=1e-8)
+        assert seed % 4 or keys.tolist() == list(nearest)[:6]  # whole numbers tie exactly

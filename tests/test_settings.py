@@ -52,8 +52,8 @@ checks:
 
 def load(tmp_path, content, flags=None):
     (tmp_path / "job.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    job = load_job(str(tmp_path / "job.yaml"), flags or {}, comparing=False)
-    return recorded(job.settings, *job.datasets)
+    job = load_job(str(tmp_path / "job.yaml"), flags or {}, "audit")
+    return recorded(job.settings, *job.datasets.values())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -136,19 +136,22 @@ def test_a_series_follows_the_settings_that_affect_results():
     ],
 )
 def test_which_version_the_new_side_reads(flags, versions):
-    job = load_job(None, {"source": "t", "version": "3", **flags}, comparing=True)
-    assert tuple(each.version for each in job.datasets) == versions
+    job = load_job(None, {"source": "t", "version": "3", **flags}, "compare")
+    assert tuple(each.version for each in job.datasets.values()) == versions
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.yaml")), ids=lambda path: path.name)
 def test_the_examples_in_conf_load(path):
-    assert load_job(str(path), {}, comparing="compare" in path.name).outputs.output
+    assert load_job(str(path), {}, path.stem if path.stem in ("compare", "rank") else "audit").outputs.output
 
 
 def test_the_docs_cover_every_setting_and_metric():
     settings, metrics = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "metrics.md"))
     assert [
-        each.name for section in sections(True).values() for each in section if f"`{each.name}`" not in settings
+        each.name
+        for section in (sections("compare") | sections("rank")).values()
+        for each in section
+        if f"`{each.name}`" not in settings
     ] == []
     named = [name for name in METRICS if name.removeprefix("twin_") not in METRICS or not name.startswith("twin_")]
     assert [name for name in named if f"`{name}`" not in metrics] == []

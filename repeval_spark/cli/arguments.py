@@ -10,7 +10,7 @@ from repeval_spark.options import config
 from repeval_spark.version import VERSION
 
 _POSITIONAL = ("source", "new_source")
-_REPEATABLE = ("metrics", "k", "probe", "epsilon", "checks", "id", "join_on", "slice_by")
+_REPEATABLE = ("metrics", "k", "probe", "epsilon", "at", "compress", "models", "checks", "id", "join_on", "slice_by")
 _COLUMN_LISTS = ("id", "join_on", "slice_by")
 _EXIT_CODES = "Exit codes: 0 done, 1 the run broke, 2 bad input or settings, 3 a check failed, 130 or 143 stopped."
 
@@ -45,8 +45,9 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, list[str]]]:
 
     demo = command("demo", "Audit scikit-learn's handwritten digits, from a Delta table into a Delta table")
     demo.add_argument("folder", nargs="?", default="repeval-demo", help="Where to put them (default: repeval-demo)")
-    _add_job(command("audit", "Score one embedding"), comparing=False)
-    _add_job(command("compare", "Say whether a new embedding beats an old one"), comparing=True)
+    _add_job(command("audit", "Score one embedding"), "audit")
+    _add_job(command("compare", "Say whether a new embedding beats an old one"), "compare")
+    _add_job(command("rank", "Rank several models, or compressed copies of one"), "rank")
     history = command("history", "Show the trend of each metric in a results table")
     history.add_argument("table", help="The results table, by name or path")
     history.add_argument("--name", help="Only the audit with this name")
@@ -60,10 +61,10 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, list[str]]]:
     return parser, flags
 
 
-def _add_job(parser: argparse.ArgumentParser, comparing: bool) -> None:
+def _add_job(parser: argparse.ArgumentParser, command: str) -> None:
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings; flags override it")
     parser.add_argument("--dry-run", action="store_true", help="Check the settings and the schema, and list the passes")
-    for title, fields in config.sections(comparing).items():
+    for title, fields in config.sections(command).items():
         group = parser.add_argument_group(title)
         for field in fields:
             _add_field(group, field)
@@ -71,7 +72,7 @@ def _add_job(parser: argparse.ArgumentParser, comparing: bool) -> None:
 
 
 def _add_field(group: Any, field: Field[Any]) -> None:
-    default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+    default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     about = field.metadata["about"] + ("" if default in (None, "") else f" (default: {default})")
     flag = f"--{field.name.replace('_', '-')}"
     if field.name in _POSITIONAL:

@@ -30,18 +30,18 @@ if TYPE_CHECKING:
 
 def run(options: dict[str, Any]) -> None:
     command = options.pop("command")
-    jobs = {name: partial(_job, comparing=name == "compare") for name in ("audit", "compare")}
+    jobs = {name: partial(_job, command=name) for name in ("audit", "compare", "rank")}
     commands: dict[str, Callable[..., None]] = {"demo": _demo, "history": _history, "metrics": _metrics, **jobs}
     commands[command](options)
 
 
-def _job(options: dict[str, Any], comparing: bool) -> None:
-    job = config.load_job(options.get("config"), options, comparing)
-    check_names(job.settings, comparing)
+def _job(options: dict[str, Any], command: str) -> None:
+    job = config.load_job(options.get("config"), options, command)
+    check_names(job.settings, command != "audit")
     _check_html_target(job.outputs.html)
     if job.outputs.output is None and any("max_drop" in rule.tests for rule in job.settings.checks):
         raise InputError("A max_drop check looks back at saved runs. Set output to the results table.")
-    spark, ours = _start(*(each.source for each in job.datasets))
+    spark, ours = _start(*(each.source for each in job.datasets.values()))
     with explained():
         _carry_out(job, spark, ours, options)
 
@@ -50,10 +50,15 @@ def _carry_out(job: config.Job, spark: "SparkSession", ours: bool, options: dict
     from repeval_spark.cli import dry_run
     from repeval_spark.studies.audit import plan_audit
     from repeval_spark.studies.compare import plan_comparison
+    from repeval_spark.studies.rank import plan_ranking
     from repeval_spark.studies.study import carry_out
 
-    old, *new = job.datasets
-    study = plan_comparison(old, new[0], job.settings) if new else plan_audit(old, job.settings)
+    first, *others = job.datasets.values()
+    if job.command == "rank":
+        study = plan_ranking(job.datasets, job.settings)
+    else:
+        study = plan_comparison(first, others[0], job.settings) if others else plan_audit(first, job.settings)
+    _ = study.searches
     _check_tables(spark, job.outputs, ours, study)
     if job.outputs.assignments and "clustered_table" not in study.outline().names:
         raise InputError("assignments needs clusters of vectors. Add a cluster metric, such as silhouette_squared.")
@@ -91,7 +96,7 @@ def _demo(options: dict[str, Any]) -> None:
 
     outputs = {"output": f"{folder}/audits", "html": str(folder / "report.html")}
     _job(
-        options | outputs | {"source": write_digits(spark, folder), "label": "digit", "dry_run": False}, comparing=False
+        options | outputs | {"source": write_digits(spark, folder), "label": "digit", "dry_run": False}, command="audit"
     )
 
 

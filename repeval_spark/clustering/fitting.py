@@ -14,8 +14,8 @@ import pyarrow as pa
 from repeval_spark import limits
 from repeval_spark.engine import MemoryTable, Slicing, Table, summary
 from repeval_spark.errors import InputError, first_line
-from repeval_spark.kernels import hashing
-from repeval_spark.kernels.arrays import far_rows, frame_of
+from repeval_spark.kernels import arrays, hashing
+from repeval_spark.kernels.arrays import frame_of
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import (
     Centres,
@@ -27,7 +27,6 @@ from repeval_spark.kernels.clusterings import (
     text_codes,
 )
 from repeval_spark.kernels.counts import Counts
-from repeval_spark.kernels.health import Health
 from repeval_spark.kernels.kmeans import KMeansSolver
 from repeval_spark.options import estimators
 from repeval_spark.options.settings import Settings
@@ -131,11 +130,15 @@ def mllib_start() -> bool:
 
 @summary
 def fitted(
-    sample: Block, health: Health, k: int | None, settings: Settings, platform: Platform, repeat: int, mllib_start: bool
+    sample: Block,
+    far_rows: Block,
+    k: int | None,
+    settings: Settings,
+    platform: Platform,
+    repeat: int,
+    mllib_start: bool,
 ) -> Fitted:
-    return fit(
-        platform, _led_by(health.far_rows, sample), k, settings, repeat, mllib_start and len(settings.k or ()) < 2
-    )
+    return fit(platform, _led_by(far_rows, sample), k, settings, repeat, mllib_start and len(settings.k or ()) < 2)
 
 
 @summary(name="fitted", when=lambda roles, _: roles.has("cluster"))
@@ -171,7 +174,7 @@ def coded_block(block: Block, fits: Sequence[Fitted], platform: Platform) -> Blo
 def _kmeans(platform: Platform | None, sample: Block, k: int, seed: int) -> Fitted:
     points = sample.points
     origin, scale = frame_of(points)
-    if (far := far_rows(points, k - 1)).any() and len(own := sample.take(far).distinct()) < k:
+    if (far := arrays.far_rows(points, k - 1)).any() and len(own := sample.take(far).distinct()) < k:
         # Each deserves a cluster of its own, and would blur the float32 fit of the rest.
         rest = _kmeans(platform, sample.take(~far), k - len(own), seed)
         assert isinstance(rest.clustering, Centres)

@@ -12,7 +12,7 @@ from repeval_spark.kernels.health import Fault
 
 BITS_A_NUMBER = {"float32": 32, "float64": 64, "float16": 16, "int8": 8, "bits": 1}
 _LARGEST = 1e100  # sums of squares of anything larger could overflow a double
-_ABSENT = -1  # in place of a fault: the side's table does not have the row
+ABSENT = -1  # in place of a fault: the side's table does not have the row
 
 
 def side_column(name: str, which: int) -> str:
@@ -55,7 +55,7 @@ class Decoder:
                 own = (
                     own
                     if has is None
-                    else np.where(has.take(bad).is_null().to_numpy(zero_copy_only=False), _ABSENT, own)
+                    else np.where(has.take(bad).is_null().to_numpy(zero_copy_only=False), ABSENT, own)
                 )
                 about |= {side_column("fault", at): own, side_column("length", at): lengths[bad].astype(np.int64)}
             block = replace(block.take(~faulty), rejected=pa.table(about))
@@ -77,7 +77,7 @@ def side_of(which: int, block: Block) -> Block:
     rejected = block.rejected
     if rejected is not None:
         rejected = pa.table({name: rejected[source] for name, source in own(rejected.column_names).items()})
-        rejected = rejected.filter(rejected["fault"].to_numpy() != _ABSENT)
+        rejected = rejected.filter(rejected["fault"].to_numpy() != ABSENT)
     columns = {name: block.columns[source] for name, source in own(block.columns).items()}
     return Block((block.vectors, *block.others)[which], block.keys, block.cosine, columns, rejected=rejected)
 

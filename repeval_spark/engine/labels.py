@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from repeval_spark import limits
 from repeval_spark.engine.planner import Scan, Steps, Subject, summary
 from repeval_spark.engine.roles import Roles
+from repeval_spark.engine.samples import drawn
 from repeval_spark.engine.scan import Fold
 from repeval_spark.engine.table import Table
 from repeval_spark.errors import InputError
@@ -74,8 +75,19 @@ def class_sizes(table: Table, labels: Labels) -> Steps[Counter[str]]:
     return (yield Scan(table, Fold(_class_sizes)))
 
 
+@summary(doing="draws a labelled sample")
+def labelled_sample(table: Table, settings: Settings, needs: frozenset[str]) -> Steps[Block]:
+    limits.require_sample("probe_rows", min(settings.probe_rows, table.rows), table.dimension)
+    rows = max(settings.probe_rows * ("curves" in needs), limits.EXACT_ROWS * ("rankings" in needs))
+    return (yield from drawn(table.mapped(with_label), rows or settings.probe_rows, table.non_null("label")))
+
+
 def with_label(block: Block) -> Block:
-    return block.take(block.columns["label"].is_valid().to_numpy(zero_copy_only=False))
+    return (
+        block
+        if not block.columns["label"].null_count
+        else block.take(block.columns["label"].is_valid().to_numpy(zero_copy_only=False))
+    )
 
 
 def _class_sizes(block: Block) -> Counter[str]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from repeval_spark import progress
+from repeval_spark import limits, progress
 from repeval_spark.engine.roles import Roles
 from repeval_spark.engine.scan import Part, Parts
 from repeval_spark.engine.table import Table
@@ -29,6 +29,7 @@ class Scan:
 
     table: Table
     parts: Part | Parts
+    weight: int = 0  # the bytes that its functions carry to every task
     found: dict[Any, Any] | None = None
 
 
@@ -149,9 +150,11 @@ def measure(subjects: Sequence[Subject], names: Sequence[str] | None = None) -> 
         ready: dict[Scan, str] = {}
         if _advance_all(wants, ready):
             return
-        by_root = defaultdict(list)
+        by_root: dict[Table, list[Scan]] = defaultdict(list)
         for scan in ready:
-            by_root[scan.table.root].append(scan)
+            scans = by_root[scan.table.root]
+            if not scans or sum(each.weight for each in (*scans, scan)) <= 3 * limits.CLOSURE_BYTES:
+                scans.append(scan)  # the rest wait for the next read
         for root, scans in by_root.items():
             progress.step(f"A pass that {', '.join(dict.fromkeys(ready[each] for each in scans))}", root.rows)
             _read(root, scans)

@@ -10,6 +10,7 @@ class Roles:
     label: str = ""
     slices: tuple[str, ...] = ()
     fractional_label: bool = False
+    random: bool = False  # a baseline's draw
 
     def has(self, column: str) -> bool:
         return column in self.columns

@@ -24,6 +24,7 @@ class Fold:
     summarise: Callable[[Block], Any]  # summaries merge with +
     sees_empty: bool = False  # whether it also wants blocks whose rows were all rejected
     steps: tuple[Step, ...] = ()  # what each block goes through first; the planner sets them
+    update: Callable[[Any, Block], Any] | None = None  # a quicker way to add a block to a summary
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ def mapped(parts: Sequence[Part], blocks: Iterable[Block], merger: int) -> Itera
                     views[part.steps[:end]] = part.steps[end - 1](views[part.steps[: end - 1]])
             block = views[part.steps]
             if isinstance(part, Fold):
-                if len(block) or part.sees_empty:
+                if len(block) and part.update and index in summaries:
+                    summaries[index] = part.update(summaries[index], block)
+                elif len(block) or part.sees_empty:
                     summary = part.summarise(block)
                     summaries[index] = summaries[index] + summary if index in summaries else summary
             elif len(block) and len(piece := part.pick(block)):

@@ -50,6 +50,11 @@ def usable(health: Health, roles: Roles) -> int:
     return health.usable
 
 
+@summary
+def far_rows(health: Health) -> Block:
+    return health.far_rows
+
+
 @summary(doing="draws a sample")
 def sample(table: Table, sample_rows: int) -> Steps[Block]:
     """The table's first rows in sample order. Every smaller sample is a head of it."""

@@ -38,7 +38,8 @@ class Table(Protocol):
     def scan(self, parts: Parts) -> dict[Any, Any]:
         """Read the table once for all `parts`."""
 
-    def mapped(self, step: Step) -> Table: ...
+    def mapped(self, step: Step, dimension: int | None = None) -> Table:
+        """With `dimension` if the step changes it."""
 
     def side(self, which: int) -> Table:
         """One of several embeddings of the same rows."""
@@ -77,7 +78,7 @@ class MemoryTable:
         messages = sorted(scan.mapped(listed, self.blocks(), 0), key=lambda message: message[:2])
         return scan.totals(list(parts), scan.reduced(listed, messages))
 
-    def mapped(self, step: Step) -> MemoryTable:
+    def mapped(self, step: Step, dimension: int | None = None) -> MemoryTable:
         return replace(self, block=step(self.block))
 
     def side(self, which: int) -> MemoryTable:

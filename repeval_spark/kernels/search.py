@@ -6,13 +6,10 @@ float64 settles it. Equal distances go to the reference that comes first.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from repeval_spark.kernels.arrays import fits_float32, frame_of, lifted, mirrored, rank_within, spans, squared_distances
-from repeval_spark.kernels.block import Block
-from repeval_spark.kernels.hashing import TOP, content_hash
+from repeval_spark.kernels.hashing import content_hash
 
 ABSENT = -1  # fills a list when there are too few references
 _TILE_REFERENCES = 8_192
@@ -21,18 +18,20 @@ _FEW_RIVALS = 16  # a query's near ties are measured one by one up to here
 
 
 def search(
-    queries: np.ndarray, references: np.ndarray, k: int, visible: np.ndarray | None = None
+    queries: np.ndarray, references: np.ndarray, k: int, visible: np.ndarray | None = None, dot: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions (queries, k) of each query's nearest references, nearest first, and the squared distances.
 
-    Query i sees only the first `visible[i]` references, if that is given.
+    Query i sees only the first `visible[i]` references, if that is given. With `dot`, here and below, the negated
+    inner product takes the place of the squared distance.
     """
     index = np.full((len(queries), k), ABSENT)
     gaps = np.full((len(queries), k), np.inf)
     for part in spans(len(references), _TILE_REFERENCES):
         rows: slice | np.ndarray = slice(None) if visible is None else np.flatnonzero(visible > part.start)
-        found = nearest(queries[rows], references[part], k, None if visible is None else visible[rows] - part.start)
-        distances = np.column_stack([squared_distances(queries[rows], references[part], column) for column in found.T])
+        seen = None if visible is None else visible[rows] - part.start
+        found = _nearest(queries[rows], references[part], k, seen, np.float32, dot)
+        distances = np.column_stack([_exact(queries[rows], references[part], column, dot) for column in found.T])
         distances[found == ABSENT] = np.inf
         both_index = np.hstack([index[rows], np.where(found == ABSENT, ABSENT, found + part.start)])
         both_gaps = np.hstack([gaps[rows], distances])
@@ -41,9 +40,57 @@ def search(
     return index, gaps
 
 
-def nearest(queries: np.ndarray, references: np.ndarray, k: int, visible: np.ndarray | None = None) -> np.ndarray:
+def nearest(queries: np.ndarray, references: np.ndarray, k: int, dot: bool = False) -> np.ndarray:
     """The positions (queries, k) of each query's nearest references, in no promised order."""
-    return _nearest(queries, references, k, visible, np.float32)
+    return _nearest(queries, references, k, None, np.float32, dot)
+
+
+def closer_than(
+    queries: np.ndarray, references: np.ndarray, limits: np.ndarray, most: int, dot: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Query, reference and squared distance of every pair within its query's limit, and perhaps a few more.
+
+    None if there are over `most`. With good limits this costs little more than the product.
+    """
+    products, pairs = _Products(references, np.float32, dot), []
+    for part in spans(len(queries), max(128, _TILE_SCORES // len(references))):
+        left = products.left(queries[part])
+        if not products.fits or not fits_float32(left):
+            return None
+        with np.errstate(over="ignore"):
+            reach = products.reach(left, limits[part] * products.scale**2).astype(np.float32)
+        found = np.flatnonzero(left @ products.right.T <= reach[:, None])
+        pairs.append(found + part.start * len(references))
+        if (most := most - len(found)) < 0:
+            return None
+    query, reference = np.divmod(np.concatenate(pairs), len(references))
+    return query, reference, _exact_pairs(queries, references, query, reference, dot)
+
+
+class _Products:
+    """References prepared so that one matrix product scores them, in units of `scale` squared."""
+
+    def __init__(self, references: np.ndarray, dtype: type, dot: bool) -> None:
+        self.dtype, self.dot = dtype, dot
+        self.origin, self.scale = frame_of(references)
+        if dot:
+            self.origin, self.scale = np.zeros(1), min(self.scale, 1 / (np.abs(self.origin).max() or 1e-30))
+        rows = self.left(references)
+        self.fits = dtype is not np.float32 or fits_float32(rows)
+        self.longest = np.sqrt(rows[:, -2].max())
+        with np.errstate(over="ignore"):
+            self.right = np.pad(-rows[:, :-2], ((0, 0), (0, 2))) if dot else mirrored(rows)
+        self.rounding = np.finfo(dtype).eps * (4 + np.sqrt(references.shape[1]))
+
+    def left(self, points: np.ndarray) -> np.ndarray:
+        return lifted(points, self.origin, self.scale, self.dtype)
+
+    def reach(self, left: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """The highest score that rounding could give a reference that is no farther than `last`."""
+        norms = np.sqrt(left[:, -2])
+        if self.dot:
+            return last + 2 * self.rounding * norms * self.longest
+        return last + self.rounding * (2 * norms + np.sqrt(np.abs(last))) ** 2  # `last` bounds a rival's norm
 
 
 def smallest(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -64,28 +111,24 @@ def smallest(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _nearest(
-    queries: np.ndarray, references: np.ndarray, k: int, visible: np.ndarray | None, dtype: type
+    queries: np.ndarray, references: np.ndarray, k: int, visible: np.ndarray | None, dtype: type, dot: bool
 ) -> np.ndarray:
     index = np.full((len(queries), k), ABSENT)
-    origin, scale = frame_of(references)
-    right = lifted(references, origin, scale, dtype)
-    if dtype is np.float32 and not fits_float32(right):
-        return _nearest(queries, references, k, visible, np.float64)
-    right = mirrored(right)
-    rounding = np.finfo(dtype).eps * (4 + np.sqrt(references.shape[1]))
+    products = _Products(references, dtype, dot)
+    if not products.fits:
+        return _nearest(queries, references, k, visible, np.float64, dot)
     crowded = []
     for part in spans(len(queries), max(128, min(2_048, _TILE_SCORES // len(references)))):
-        left = lifted(queries[part], origin, scale, dtype)
+        left = products.left(queries[part])
         if dtype is np.float32 and not fits_float32(left):
             crowded.append(np.arange(part.start, part.stop))
             continue
-        scores = _scores(left, right, None if visible is None else visible[part])
+        scores = _scores(left, products.right, None if visible is None else visible[part])
         wanted = min(k, scores.shape[1])
         found, values = smallest(scores, wanted)
         index[part, :wanted] = np.where(np.isinf(values), ABSENT, found)
-        # A rival lies within the k-th distance of the query, which bounds its norm and so its rounding error.
         last = values[:, -1]
-        reach = last + rounding * (2 * np.sqrt(left[:, -2]) + np.sqrt(np.abs(last))) ** 2
+        reach = products.reach(left, last)
         runner_up = scores[np.arange(len(scores)), scores.argmin(axis=1)]
         unsure = np.flatnonzero((runner_up <= reach) & np.isfinite(last))
         if not len(unsure):
@@ -95,13 +138,13 @@ def _nearest(
             crowded.append(unsure + part.start)
             continue
         np.put_along_axis(rivals, found[unsure], True, 1)
-        index[unsure + part.start] = _settle(queries[unsure + part.start], references, rivals, k)
+        index[unsure + part.start] = _settle(queries[unsure + part.start], references, rivals, k, dot)
     if crowded:
         # Many copies of one vector, or rows too close or too far for float32. Past k copies, none can be chosen.
         rows = np.concatenate(crowded)
         kept = np.flatnonzero(rank_within(content_hash(references)) < k)
         seen = None if visible is None else np.searchsorted(kept, visible[rows])
-        again = _nearest(queries[rows], references[kept], k, seen, np.float64)
+        again = _nearest(queries[rows], references[kept], k, seen, np.float64, dot)
         index[rows] = np.where(again == ABSENT, ABSENT, kept[again])
     return index
 
@@ -115,38 +158,24 @@ def _scores(left: np.ndarray, right: np.ndarray, visible: np.ndarray | None) -> 
     return scores
 
 
-def _settle(queries: np.ndarray, references: np.ndarray, rivals: np.ndarray, k: int) -> np.ndarray:
-    """The k nearest among each query's marked references, by subtraction in float64."""
+def _settle(queries: np.ndarray, references: np.ndarray, rivals: np.ndarray, k: int, dot: bool) -> np.ndarray:
+    """The k nearest among each query's marked references."""
     query, reference = np.nonzero(rivals)
-    parts = spans(len(query), 2**20 // queries.shape[1])
-    gaps = np.concatenate([squared_distances(queries[query[part]], references, reference[part]) for part in parts])
-    order = np.lexsort((reference, gaps, query))
+    order = np.lexsort((reference, _exact_pairs(queries, references, query, reference, dot), query))
     return reference[order][rank_within(query[order]) < k].reshape(-1, k)
 
 
-@dataclass(frozen=True)
-class Neighbors:
-    """The nearest rows seen so far for a fixed set of queries. Equal distances go to the smaller key."""
+def _exact_pairs(
+    queries: np.ndarray, references: np.ndarray, query: np.ndarray, reference: np.ndarray, dot: bool
+) -> np.ndarray:
+    parts = spans(len(query), 2**18 // queries.shape[1])
+    return np.concatenate(
+        [np.zeros(0), *(_exact(queries[query[part]], references, reference[part], dot) for part in parts)]
+    )
 
-    squared: np.ndarray  # (queries, k) squared distances, ascending; infinite where absent
-    keys: np.ndarray  # (queries, k)
-    codes: np.ndarray  # (queries, k, clusterings)
 
-    @staticmethod
-    def of(queries: Block, references: Block, k: int, earlier: bool = False) -> Neighbors:
-        """With `earlier`, a query sees only the references with a smaller key."""
-        if not len(references):
-            width = 0 if references.codes is None else references.codes.shape[1]
-            shape = (len(queries), k)
-            return Neighbors(np.full(shape, np.inf), np.full(shape, TOP, np.uint64), np.zeros((*shape, width), int))
-        order = np.argsort(references.keys)
-        keys = references.keys[order]
-        visible = np.searchsorted(keys, queries.keys) if earlier else None
-        index, gaps = search(queries.points, references.points[order], k, visible)
-        codes = np.zeros((len(references), 0), int) if references.codes is None else references.codes
-        return Neighbors(gaps, keys[index], codes[order[index]])
-
-    def __add__(self, other: Neighbors) -> Neighbors:
-        gaps, keys = np.hstack([self.squared, other.squared]), np.hstack([self.keys, other.keys])
-        best = np.arange(len(gaps))[:, None], np.lexsort((keys, gaps))[:, : self.squared.shape[1]]
-        return Neighbors(gaps[best], keys[best], np.hstack([self.codes, other.codes])[best])
+def _exact(points: np.ndarray, targets: np.ndarray, chosen: np.ndarray, dot: bool) -> np.ndarray:
+    """In float64, pair by pair, so that equal vectors tie wherever they lie."""
+    if dot:
+        return -np.einsum("ij,ij->i", points.astype(np.float64), targets[chosen].astype(np.float64))
+    return squared_distances(points, targets, chosen)

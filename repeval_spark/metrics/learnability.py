@@ -12,8 +12,8 @@ from repeval_spark.engine import Exchange, Fold, Scan, Steps, Subject, Table, su
 from repeval_spark.engine.samples import deal_blocks
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.neighbors import Neighbors
 from repeval_spark.kernels.prequential import Chunks, Learning, Sequence, prequential_hits, vote
-from repeval_spark.kernels.search import Neighbors
 from repeval_spark.metrics.internal import Partition
 from repeval_spark.metrics.registry import metric
 from repeval_spark.options.settings import Settings

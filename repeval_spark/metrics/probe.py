@@ -7,13 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from repeval_spark import limits
-from repeval_spark.engine import Steps, Table, summary, supplied, with_label
-from repeval_spark.engine.samples import drawn
-from repeval_spark.kernels.arrays import members
-from repeval_spark.kernels.block import Block
+from repeval_spark.engine import supplied
+from repeval_spark.kernels.ranks import keyed_subsets
 from repeval_spark.metrics.registry import group, metric
-from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, bound, estimate, exact, mean_error, undefined
 
 AUTO_SHARE = 0.25  # of the loss of predicting without the embedding
@@ -22,12 +18,6 @@ Epsilon = float | str  # a loss, or "auto"
 
 group("probe", requires=("label", "vector"), default=lambda *_: False, resampled=False)
 supplied("curves", doing="fits the probes on the labelled sample, as Spark tasks")
-
-
-@summary(doing="draws a labelled sample")
-def labelled_sample(table: Table, settings: Settings) -> Steps[Block]:
-    limits.require_sample("probe_rows", min(settings.probe_rows, table.rows), table.dimension)
-    return (yield from drawn(table.mapped(with_label), settings.probe_rows, table.non_null("label")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +68,7 @@ class Curves:
 
     def subsets(self) -> Iterator[tuple[str, str, np.ndarray]]:
         """Scope, key and held-out rows of each label and slice."""
-        for (scope, _), keys in self.groups.items():
-            names, codes = np.unique(keys, return_inverse=True)
-            yield from ((scope, str(names[code]), rows) for code, rows in members(codes))
+        return keyed_subsets(self.groups)
 
 
 def params_of(probe: str, epsilon: Epsilon | None = None) -> str:

@@ -12,7 +12,7 @@ from repeval_spark.results import Result, undefined
 Formula = Callable[..., Result | Iterable[Result]]
 Direction = Literal["higher", "lower"] | None
 Baseline = Literal["always", "same_rows", "never"]
-Only = Literal["time", "window", "classes", "quantity"] | None
+Only = Literal["time", "window", "classes", "quantity", "matches"] | None
 F = TypeVar("F", bound=Formula)
 
 

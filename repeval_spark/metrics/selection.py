@@ -14,6 +14,8 @@ _LACKS: dict[Only, str] = {
     "window": "it needs window, such as window='7 days'.",
     "classes": "it needs classes, and this label is a continuous quantity. Use probe_r2, or set "
     "task='classification' to count each value as a class.",
+    "matches": "by label it needs classes, and this label is a continuous quantity. Set relevance, or "
+    "task='classification' to count each value as a class.",
     "quantity": "it needs a continuous label, and this one holds classes. Use probe_accuracy, or set "
     "task='regression' if it is a quantity.",
 }
@@ -29,7 +31,7 @@ def check_names(settings: Settings, comparing: bool) -> None:
     for name in (name for name in (*(settings.metrics or ()), settings.decide_by) if name and name not in selectable):
         if name not in METRICS:
             raise unknown("metric", name, selectable)
-        source = "k is a list" if METRICS[name].group == "sweep" else "two embeddings are compared"
+        source = "k is a list" if METRICS[name].group == "sweep" else "embeddings are compared or ranked"
         raise InputError(f"{name} is reported whenever {source}. Leave it out of metrics.")
     if settings.decide_by and find(settings.decide_by).better is None:
         raise InputError(f"{settings.decide_by} is neither better higher nor better lower, so it cannot be decide_by.")

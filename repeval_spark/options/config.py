@@ -49,24 +49,46 @@ class NewSide:
         return replace(old, **{"version": old.version if columns_only else None, **changes})
 
 
+def _models(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, Mapping) else {each: each for each in parsing.several(parsing.text)(value)}
+
+
+@dataclass(frozen=True)
+class Models:
+    models: Any = option(None, _models, "The columns to rank; in YAML also a mapping from names to columns")
+
+    def __post_init__(self) -> None:
+        parsing.parse_fields(self)
+
+    def applied_to(self, base: Dataset) -> dict[str, Dataset]:
+        changes = {
+            name: each if isinstance(each, Mapping) else {"embedding": each}
+            for name, each in (self.models or {}).items()
+        }
+        for key in {key for each in changes.values() for key in each} - set(vars(base)):
+            raise unknown("field of a model called", key, vars(base))
+        return {str(name): replace(base, **each) for name, each in changes.items()} or {dataset.ORIGINAL: base}
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
-    datasets: tuple[Dataset, ...]  # one, or the old and the new
+    command: str
+    datasets: dict[str, Dataset]  # one; the old and the new; or the models
     settings: Settings
     outputs: Outputs
 
 
-def sections(comparing: bool) -> dict[str, tuple[Field[Any], ...]]:
+def sections(command: str) -> dict[str, tuple[Field[Any], ...]]:
     """Every key that a job takes, by heading."""
-    new = {"the new side": fields(NewSide)} if comparing else {}
-    return {"the table": fields(Dataset), **new, "settings": fields(Settings), "outputs": fields(Outputs)}
+    own = {"compare": {"the new side": fields(NewSide)}, "rank": {"the models": fields(Models)}}.get(command, {})
+    return {"the table": fields(Dataset), **own, "settings": fields(Settings), "outputs": fields(Outputs)}
 
 
-def load_job(path: str | None, flags: Mapping[str, Any], comparing: bool) -> Job:
+def load_job(path: str | None, flags: Mapping[str, Any], command: str) -> Job:
     """Flags override the file."""
     values = _read(path) if path else {}
-    recorded = values.pop("new", None) if comparing else None  # as the results table holds a comparison's settings
-    names = [each.name for section in sections(comparing).values() for each in section]
+    recorded = values.pop("new", None) if command == "compare" else None  # as the results table holds it
+    names = [each.name for section in sections(command).values() for each in section]
     for key in values.keys() - set(names):
         raise unknown(f"setting in {path} called", key, names)
     values = {key: value for key, value in (values | dict(flags)).items() if value is not None}
@@ -74,9 +96,11 @@ def load_job(path: str | None, flags: Mapping[str, Any], comparing: bool) -> Job
     def built(kind: Any) -> Any:
         return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
 
-    old = built(Dataset)
-    new = [Dataset(**recorded) if isinstance(recorded, dict) else built(NewSide).applied_to(old)] if comparing else []
-    return Job((old, *new), built(Settings), built(Outputs))
+    first = built(Dataset)
+    datasets = built(Models).applied_to(first) if command == "rank" else {"old": first}
+    if command == "compare":
+        datasets["new"] = Dataset(**recorded) if isinstance(recorded, dict) else built(NewSide).applied_to(first)
+    return Job(command, datasets, built(Settings), built(Outputs))
 
 
 def _read(path: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from repeval_spark.options import parsing
 from repeval_spark.options.parsing import option
 
 DEFAULT_EMBEDDING = "embedding"
+ORIGINAL = "original"  # the model that compressed copies are made of
 VECTOR_FORMAT = parsing.one_of("float32", "float64", "float16", "int8", "bits", "numbers")
 _COLUMNS = parsing.several(parsing.text, split=False)
 
@@ -23,7 +24,7 @@ def is_spark_frame(value: Any) -> bool:
     return hasattr(type(value), "sparkSession") and hasattr(type(value), "columns")
 
 
-def _source(value: Any) -> Any:
+def checked_source(value: Any) -> Any:
     if isinstance(value, str | PathLike):
         return parsing.text(value).strip()
     if isinstance(value, np.ndarray):
@@ -50,7 +51,7 @@ def embedding(value: Any) -> str | tuple[str, ...]:
 class Dataset:
     """A table of embeddings. Nothing is read until it is evaluated. docs/settings.md describes every field."""
 
-    source: Any = option(None, _source, "Catalog table or view, Delta path or Parquet path")
+    source: Any = option(None, checked_source, "Catalog table or view, Delta path or Parquet path")
     embedding: Any = option(
         DEFAULT_EMBEDDING, embedding, "The column of vectors, a SQL expression, or a list of columns"
     )
@@ -63,7 +64,7 @@ class Dataset:
     time: Any = option(None, parsing.text, "The column of timestamps, dates or ISO 8601 text")
     where: Any = option(None, parsing.text, "A SQL filter on the source")
     version: Any = option(None, parsing.whole(0), "The Delta version to read (default: the latest)")
-    join: Any = option(None, _source, "A second table that supplies labels, clusters or slices")
+    join: Any = option(None, checked_source, "A second table that supplies labels, clusters or slices")
     join_on: Any = option(None, _COLUMNS, "The column, or columns, to join on (default: the id)")
     join_version: Any = option(None, parsing.whole(0), "The joined table's Delta version (default: the latest)")
 

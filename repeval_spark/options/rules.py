@@ -7,7 +7,7 @@ from typing import Any
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.options import parsing, yaml_text
 
-VERDICTS = ("better", "same", "worse", "inconclusive", "changed")
+VERDICTS = ("better", "same", "worse", "mixed", "inconclusive", "changed")
 _TESTS: dict[str, parsing.Parser] = {
     "min": parsing.number(),
     "max": parsing.number(),
@@ -15,7 +15,7 @@ _TESTS: dict[str, parsing.Parser] = {
     "beats_baseline": parsing.flag,
     "verdict": parsing.several(parsing.one_of(*VERDICTS)),
 }
-_SELECTORS = ("variant", "scope", "key", "probe", "epsilon")
+_SELECTORS = ("variant", "scope", "key", "probe", "epsilon", "at", "model")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from hashlib import sha256
@@ -15,7 +15,8 @@ import numpy as np
 from repeval_spark import limits
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.options import estimators, parsing, rules
-from repeval_spark.options.dataset import Dataset, source_name
+from repeval_spark.options.compress import compression
+from repeval_spark.options.dataset import Dataset, checked_source, source_name
 from repeval_spark.options.parsing import number, one_of, option, several, text, whole
 
 KMEANS = ("kmeans", "sklearn")  # the built-in clusterer, started by MLlib where it can be, or always by scikit-learn
@@ -49,6 +50,12 @@ def _twin(value: Any) -> Any:
     return Dataset(**value) if isinstance(value, Mapping) else value
 
 
+def _queries(value: Any) -> Any:
+    if isinstance(value, Mapping) and "source" not in value:
+        return {str(name): _queries(each) for name, each in value.items()}
+    return _twin(value) if isinstance(value, Mapping | Dataset) else checked_source(value)
+
+
 def _epsilon(value: Any) -> float | str:
     return "auto" if str(value).lower() == "auto" else number(0, open_low=True)(value)
 
@@ -62,7 +69,7 @@ class Settings:
 
     metrics: tuple[str, ...] | None = option(None, several(_name), "Metric or group names, or all")
     k: tuple[int, ...] | None = option(None, several(whole(1, limits.CLUSTERS)), "Clusters; a list sweeps them")
-    distance: str = option("euclidean", one_of("euclidean", "cosine"), "euclidean or cosine")
+    distance: str = option("euclidean", one_of("euclidean", "cosine", "dot"), "euclidean, cosine, or for searches dot")
     clusterer: Any = option(None, _clusterer, "kmeans, sklearn, or an estimator as {class: ..., params: {...}}")
     fit_rows: int | None = option(None, whole(2), "The rows that the clusterer is fitted on")
     seed: int = option(0, whole(-(2**53)), "Decides every sample, split and order")
@@ -85,6 +92,16 @@ class Settings:
     probe_rows: int = option(20_000, whole(50), "The labelled rows that the probes draw on")
     epsilon: tuple[float | str, ...] = option(("auto",), EPSILONS, "The loss, or losses, that count as learnt")
     task: str | None = option(None, one_of("classification", "regression"), "classification or regression")
+    queries: Any = option(None, _queries, "The table of queries; a mapping gives one for each model")
+    relevance: Any = option(None, checked_source, "The table of judgements or clicks: query_id, doc_id, relevance")
+    at: tuple[int, ...] = option(
+        (10,), several(whole(1, limits.NEIGHBORS)), "The depth, or depths, of the search metrics"
+    )
+    compress: tuple[str, ...] = option(
+        (), lambda v: several(compression)(v) if v else (), "Copies to rank, such as int8,pca:64"
+    )
+    rescore: int = option(4, whole(1, 100), "How many times at candidates of a copy the full vectors rescore")
+    max_missing: float = option(0.02, number(0, 1), "The share of the old side's rows that the new side may lack")
     decide_by: str | None = option(None, _name, "The metric that a comparison's verdict rests on")
     margin: float = option(0.02, number(0), "The relative difference that matters to the verdict")
     slice_by: tuple[str, ...] = option(
@@ -102,6 +119,11 @@ class Settings:
         parsing.parse_fields(self)
         if self.k:
             object.__setattr__(self, "k", tuple(sorted(self.k)))
+        object.__setattr__(self, "at", tuple(sorted(self.at)))
+        if self.queries is not None and self.relevance is None:
+            raise InputError("queries needs relevance, the table that says what each should find.")
+        if self.compress and self.rescore * self.at[0] > limits.NEIGHBORS:
+            raise InputError(f"rescore times at is over {limits.NEIGHBORS:,}, the limit. Lower either.")
         if self.k and len(self.k) > 64:
             raise InputError(f"k lists {len(self.k)} values; the limit is 64. Sweep fewer, farther apart.")
         if self.window is None:
@@ -133,6 +155,10 @@ class Settings:
         return self.distance == "cosine"
 
     @property
+    def dot(self) -> bool:
+        return self.distance == "dot"
+
+    @property
     def estimator(self) -> Any:
         """The user's own clusterer, or None for the built-in k-means."""
         return None if isinstance(self.clusterer, str) else self.clusterer
@@ -156,8 +182,10 @@ def duration_text(length: timedelta) -> str:
     return f"{many:g} {unit}{'' if many == 1 else 's'}"
 
 
-def recorded(settings: Settings, *datasets: Dataset) -> dict[str, Any]:
-    """The settings as plain JSON values. A comparison's second dataset goes under `new`."""
+def recorded(settings: Settings, *datasets: Dataset, models: Sequence[str] = ()) -> dict[str, Any]:
+    """The settings as plain JSON values. A comparison's second dataset is `new`, and a ranking's are `models`."""
+    if named := dict(zip(models, datasets, strict=False)):
+        return {**_plain(named[min(named)]), **_plain(settings), "models": _plain(named)}
     record = {**_plain(datasets[0]), **_plain(settings)}
     return record | {"new": _plain(datasets[1])} if len(datasets) > 1 else record
 
@@ -171,11 +199,14 @@ def series_of(name: object, record: Mapping[str, Any]) -> str:
     aside = {"source", "join", "version", "join_version", "until"}
     aside |= {"name", "run_id", "as_of", "checks", "scratch", "metrics", "backtest"}
     # Under a name, which rows are read may change from run to run, as with dated folders and filters.
-    aside |= {"where"} if record["name"] else set()
+    aside |= {"where", "queries", "relevance"} if record["name"] else set()
 
     def kept(values: Mapping[str, Any]) -> dict[str, Any]:
         changed = {key: value for key, value in values.items() if key not in aside and value != defaults.get(key)}
-        return {key: kept(value) if key in ("new", "twin") else value for key, value in changed.items()}
+        return {
+            key: kept(value) if key != "clusterer" and isinstance(value, dict) else value
+            for key, value in changed.items()
+        }
 
     return digest([name, kept(record)])[:16]
 
@@ -184,11 +215,17 @@ def digest(value: Any) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def _named(source: Any) -> Any:
+    if isinstance(source, Mapping):
+        return {name: _named(each) for name, each in source.items()}
+    return source if isinstance(source, Dataset) else source_name(source)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Settings | Dataset):
         values = {each.name: getattr(value, each.name) for each in fields(value)}
-        places = [key for key in ("source", "join", "scratch") if values.get(key) is not None]
-        return _plain(values | {key: source_name(values[key]) for key in places})
+        places = [key for key in ("source", "join", "scratch", "queries", "relevance") if values.get(key) is not None]
+        return _plain(values | {key: _named(values[key]) for key in places})
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from repeval_spark.progress import printable
+from repeval_spark.report import ranking
 from repeval_spark.report.lookup import Lookup
 from repeval_spark.report.record import Run
 from repeval_spark.results import Z95, Result
@@ -55,6 +56,7 @@ def charts(run: Run, found: Lookup, trend: pd.DataFrame | None) -> list[Chart]:
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not")  # the browser brings the fonts
         kinds = [_silhouettes(found), _maps(run), _learnability(found), _loss_curves(found), _backtest(found)]
         kinds += [_sweep(found), _singular_values(found), _trend(trend)]
+        kinds = [_sizes(found)] if run.models else kinds
         return [Chart(title, caption, _data_url(axes)) for kind in kinds for title, caption, axes in kind]
 
 
@@ -103,6 +105,41 @@ def _date_axis(axes: Axes) -> None:
     locator = dates.AutoDateLocator(minticks=2, maxticks=7)
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def _sizes(found: Lookup) -> Iterator[Drawn]:
+    models = ranking.by_model(found)
+    for metric in [
+        name
+        for name in ("retrieval_ndcg", "probe_accuracy", "probe_r2", "neighbor_overlap")
+        if ranking.has(models, name)
+    ][:2]:
+        axes = _axes("bytes a vector", metric, log_x=True)
+        for at, (name, rows) in enumerate(models.items()):
+            x, row, verdict = rows["bytes_per_vector"].value or 0, rows[metric], rows["verdict"].text or ""
+            colour = (
+                _COLOURS["observed"]
+                if verdict in ("same", "better")
+                else _ALERT
+                if verdict == "worse"
+                else _COLOURS["old"]
+            )
+            axes.errorbar(x, row.value or 0, Z95 * (row.std_error or 0), fmt="o", color=colour)
+            axes.annotate(
+                printable(name)[:24],
+                (x, row.value or 0),
+                (0, -13 if at % 2 else 6),
+                textcoords="offset points",
+                ha="center",
+                fontsize=8,
+            )
+        axes.margins(0.15)
+        axes.set_xticks(sorted({rows["bytes_per_vector"].value or 0 for rows in models.values()}))
+        yield (
+            f"Quality against size: {metric}",
+            "Up and to the left is better. Blue is the same or better, red is worse, and amber is neither.",
+            axes,
+        )
 
 
 def _silhouettes(found: Lookup) -> Iterator[Drawn]:

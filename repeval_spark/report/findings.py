@@ -8,20 +8,22 @@ import numpy as np
 
 from repeval_spark.kernels.health import Fault, id_text, norms_of
 from repeval_spark.metrics.twin import REPRODUCIBLE
+from repeval_spark.report import ranking
 from repeval_spark.report.lookup import Lookup, figure
 from repeval_spark.report.record import Run
-from repeval_spark.results import Result, number
+from repeval_spark.results import Result, number, percent
 
 _FEW_ROWS_A_CLUSTER = 50
 _NAMED = 3
 _STALE = timedelta(days=7)  # where no window says how often data should arrive
-_NOTABLE = 0.01  # a smaller loss can come from a solver's tolerance alone
 
 
 def heading(run: Run) -> list[str]:
     """What was read."""
     lines = []
-    for side, source in zip(("Old: ", "New: ") if run.comparing else ("",), run.sources, strict=True):
+    for side, source in zip(
+        ("Old: ", "New: ") if run.comparing else [f"{name}: " for name in run.models] or [""], run.sources, strict=False
+    ):
         data = source.dataset
         facts = [data.source_name + ("" if source.version is None else f" (version {source.version})")]
         roles = {
@@ -32,58 +34,52 @@ def heading(run: Run) -> list[str]:
         facts += [f"{role} {value}" for role, value in (roles | {"where": data.where}).items() if value]
         lines.append(side + ", ".join(facts))
     window = [f"window {run.window}"] if run.window else []
-    return [*lines, ", ".join([*window, f"{run.settings.distance} distance", f"run {run.run_id}"])]
+    return [
+        *lines,
+        ", ".join(
+            [
+                *window,
+                "dot product for searches, euclidean distance for the rest"
+                if run.settings.dot
+                else f"{run.settings.distance} distance",
+                f"run {run.run_id}",
+            ]
+        ),
+    ]
 
 
 def findings(run: Run, found: Lookup) -> list[str]:
-    sections = (_verdict, _coverage, _times, _checks, _remarks, _losses, _sweep, _clusters, _labels, _twin, _probes)
+    sections = [_verdict, _coverage, _times, _checks, _remarks, _unsearched]
+    sections += [] if run.models else [_losses, _sweep, _search, _clusters, _labels, _twin, _probes]
     return [sentence for section in sections for sentence in section(run, found)]
-
-
-def worst_first(found: Lookup, scope: str) -> list[Result]:
-    """A comparison's differences for each label or slice, the most certain loss first."""
-    metrics = ("probe_loss", "silhouette", "neighbor_overlap") if found.one("probe_loss") else ("neighbor_overlap",)
-    for metric in metrics:
-        if rows := [row for row in found.all(metric, scope, "difference") if row.value is not None]:
-            return sorted((row for row in rows if row.params == rows[0].params), key=_rank, reverse=True)
-    return []
-
-
-def _rank(row: Result) -> tuple[float, float]:
-    """Losses beyond doubt come first; the rest follow by size."""
-    return max(_certain_loss(row), 0.0), (row.value or 0.0) * (1 if row.better == "lower" else -1)
-
-
-def _certain_loss(row: Result) -> float:
-    """How much worse the row is, less two standard errors."""
-    if (row.n_rows or 0) < 5:
-        return -np.inf
-    if row.metric == "neighbor_overlap":
-        return 1 - (row.value or 0.0) - 2 * (row.std_error or 0.0)
-    if row.std_error is None:
-        return -np.inf
-    return (row.value or 0.0) * (1 if row.better == "lower" else -1) - 2 * row.std_error
 
 
 def _verdict(run: Run, found: Lookup) -> Iterator[str]:
     verdict, reason = found.one("verdict", "difference"), found.one("verdict_reason", "difference")
-    if verdict and reason:
+    if run.models:
+        yield ranking.choice(run, found)
+        yield from ranking.reasons(run, found)
+    elif verdict and reason:
         yield f"Verdict: {verdict.text}. {reason.text}"
 
 
 def _coverage(run: Run, found: Lookup) -> Iterator[str]:
-    if run.comparing:
+    if run.models:
+        most = max(each.rows for each in run.healths)
+        usable = run.healths[0].usable
+        yield f"Scored on the {usable:,} rows that are usable for every model ({percent(usable, most)} of {most:,})."
+    elif run.comparing:
         old, new = run.healths
         yield (
-            f"Scored on the {old.usable:,} rows usable on both sides: {_percent(old.usable, old.rows)} of the old "
-            f"side's {old.rows:,} rows and {_percent(new.usable, new.rows)} of the new side's {new.rows:,}."
+            f"Scored on the {old.usable:,} rows usable on both sides: {percent(old.usable, old.rows)} of the old "
+            f"side's {old.rows:,} rows and {percent(new.usable, new.rows)} of the new side's {new.rows:,}."
         )
     elif run.healths:
         health, where = run.healths[0], " in the window" if run.window else ""
         reasons = {"have no vector (null)": health.faults[Fault.NULL], "have a corrupt vector": health.corrupt}
         left_out = " and ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows)
         if left_out:
-            share = _percent(health.usable, health.rows)
+            share = percent(health.usable, health.rows)
             yield f"Scored on only {health.usable:,} of {health.rows:,} rows{where} ({share}): {left_out}."
         else:
             dimension = found.value("dimension")
@@ -96,12 +92,12 @@ def _coverage(run: Run, found: Lookup) -> Iterator[str]:
     nulls = [row for row in found.all("null_vectors", "slice") if row.value and row.n_rows]
     if nulls:
         nulls.sort(key=lambda row: -(row.value or 0) / (row.n_rows or 1))
-        told = ", ".join(f"{row.key} ({_percent(row.value or 0, row.n_rows or 1)})" for row in nulls[:_NAMED])
+        told = ", ".join(f"{row.key} ({percent(row.value or 0, row.n_rows or 1)})" for row in nulls[:_NAMED])
         yield f"Vectors are missing most in {told}."
 
 
 def _times(run: Run, _: Lookup) -> Iterator[str]:
-    sides = ("Old side: ", "New side: ") if len(run.timelines) > 1 else ("",)
+    sides = [f"{name}: " for name in run.models or ("Old side", "New side")] if len(run.timelines) > 1 else [""]
     for side, (timeline, outside) in zip(sides, run.timelines, strict=False):
         reasons = {"have no time": timeline.undated, "are dated more than a day in the future": timeline.future}
         reasons |= {"are from before or after it": outside if run.window else 0}
@@ -133,15 +129,31 @@ def _checks(run: Run, found: Lookup) -> Iterator[str]:
 def _losses(run: Run, found: Lookup) -> Iterator[str]:
     if not run.comparing:
         return
-    for scope in ("slice", "label"):
-        rows = [row for row in worst_first(found, scope) if _certain_loss(row) > _NOTABLE][:_NAMED]
-        if rows:
-            verb = "changed" if rows[0].metric == "neighbor_overlap" else "lost"
-            told = ", ".join(f"{row.key} ({figure(row)})" for row in rows)
-            yield f"The {scope}s that {verb} most, by {rows[0].metric}: {told}."
+    overlap, cross = (found.value(name, "difference") for name in ("neighbor_overlap", "cross_overlap"))
+    if cross is not None and overlap is not None and cross < min(0.5, overlap / 2):
+        yield (
+            f"New vectors find only {percent(cross, 1)} of their neighbours among the old ones, so the two cannot "
+            "share an index: embed every row and query again before switching."
+        )
     old, new = found.value("rankme", "old"), found.value("rankme")
     if old and new and new < old / 2:
         yield f"The effective rank fell from {number(old)} to {number(new)}. Collapse alone can raise cluster scores."
+
+
+def _unsearched(_: Run, found: Lookup) -> Iterator[str]:
+    reasons = {
+        "queries_without_vector": "judged queries are missing or have no usable vector, and score 0",
+        "relevant_missing": "relevant pairs name a row that is missing or unusable, and count as not found",
+        "queries_left_out": "queries have nothing relevant, and were left out",
+    }
+    for name, reason in reasons.items():
+        if (row := max(found.all(name), key=lambda row: row.value or 0, default=None)) and row.value:
+            yield f"{row.value:,.0f} of {row.n_rows:,} {reason}."
+
+
+def _search(run: Run, found: Lookup) -> Iterator[str]:
+    if not run.comparing and (row := found.one("retrieval_ndcg")):
+        yield f"In a search, at {row.options.get('at')}: {_against_random(row, found)}"
 
 
 def _sweep(run: Run, found: Lookup) -> Iterator[str]:
@@ -226,8 +238,3 @@ def _against_random(row: Result, found: Lookup) -> str:
     clear = row.value - random.value > 2 * np.hypot(row.std_error or 0.0, random.std_error or 0.0)
     relation = "above" if clear else "not clearly above"
     return f"{row.metric} is {figure(row)}, {relation} the {figure(random, error=False)} of random vectors."
-
-
-def _percent(part: float, whole: float) -> str:
-    """Never rounded up to all, or down to none."""
-    return f"{min(max(part / whole, 0.001 if part else 0), 1 if part == whole else 0.999):.1%}".replace(".0%", "%")

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from repeval_spark.metrics import GROUPS, METRICS
+from repeval_spark.metrics.losses import worst_first
+from repeval_spark.report import ranking
 from repeval_spark.report.console import Grid
-from repeval_spark.report.findings import worst_first
 from repeval_spark.report.lookup import Lookup, figure
 from repeval_spark.report.record import Run
 from repeval_spark.results import Result, number
@@ -19,6 +20,9 @@ _REPEATED = {f"twin_{name}" for name, each in METRICS.items() if each.group == "
 
 
 def grids(run: Run, found: Lookup) -> list[Grid]:
+    if run.models:
+        extra = _groups(run, found) if run.settings.metrics else ()
+        return [grid for grid in (_checks(found), ranking.grid(found), *extra) if grid.rows]
     made = [_checks(found), *_groups(run, found), *_changes(found), _slices(found), _windows(found), _sweep(found)]
     return [grid for grid in made if grid.rows]
 
@@ -65,7 +69,9 @@ def _sparkline(values: pd.Series) -> str:
 
 def _title(row: Result) -> str:
     options = [
-        value if name == "probe" else f"ε={value}" for name, value in reversed(row.options.items()) if value != "auto"
+        {"epsilon": "ε=", "at": "at "}.get(name, "") + value
+        for name, value in reversed(row.options.items())
+        if value != "auto"
     ]
     return f"{row.metric} ({', '.join(options)})" if options else row.metric
 
@@ -94,11 +100,15 @@ def _checks(found: Lookup) -> Grid:
 
 def _changes(found: Lookup) -> Iterator[Grid]:
     for scope in ("slice", "label") if found.comparing else ():
-        rows = worst_first(found, scope)[:_MOST_ROWS]
+        rows = worst_first([row for row in found.results if row.variant == "difference"], scope)[:_MOST_ROWS]
         columns = {scope: [row.key or "" for row in rows], "rows": [f"{row.n_rows:,}" for row in rows]}
         columns |= {side: [figure(found.beside(row, side), error=False) for row in rows] for side in ("old", "new")}
         columns["difference" if any(columns["old"]) else "value"] = [figure(row) for row in rows]
         yield Grid.of(f"By {scope}, worst first: {_title(rows[0])}" if rows else "", columns)
+    rows = found.all("retrieval_ndcg", "query", "difference")
+    yield Grid.of(
+        "The queries that lost most", {"query": [row.key or "" for row in rows], "nDCG": [figure(row) for row in rows]}
+    )
     rows = found.all("neighbor_overlap", "row", "difference")[:_MOST_ROWS]
     columns = {"id": [row.key or "" for row in rows], "neighbor_overlap": [figure(row) for row in rows]}
     yield Grid.of("The rows whose neighbours changed most", columns)
@@ -113,7 +123,10 @@ def _by_key(found: Lookup, scope: str, metrics: Sequence[str], variant: str | No
 
 
 def _slices(found: Lookup) -> Grid:
-    grid = Grid.of("", _by_key(found, "slice", ("rows", "null_vectors", "silhouette", "purity", "probe_accuracy")))
+    grid = Grid.of(
+        "",
+        _by_key(found, "slice", ("rows", "null_vectors", "silhouette", "purity", "retrieval_ndcg", "probe_accuracy")),
+    )
     scores = {row.key: row.value for row in found.all("silhouette", "slice") if row.value is not None}
     rows = sorted(grid.rows, key=lambda cells: scores.get(cells[0], -2))
     title = (

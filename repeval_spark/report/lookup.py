@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from repeval_spark.results import Result, number
+from repeval_spark.results import Z95, Result, number
 
 _SIGNS = {"lower_bound": "≥ ", "upper_bound": "≤ "}
 
@@ -33,7 +33,7 @@ class Lookup:
 
 
 def figure(row: Result | None, error: bool = True) -> str:
-    """A value with its standard error. A bound is never shown as a value."""
+    """A value with its 95% interval. A bound is never shown as a value."""
     if row is None:
         return ""
     if row.value is None:
@@ -42,5 +42,6 @@ def figure(row: Result | None, error: bool = True) -> str:
     text = f"+{text}" if row.variant == "difference" and row.better and row.value > 0 else text
     spread = ""
     if error and row.std_error is not None and row.kind == "estimate":
-        spread = f" ± {row.std_error:,.0f}" if row.std_error >= 100 else f" ± {row.std_error:.2g}"
+        reach = Z95 * row.std_error
+        spread = f" ± {reach:,.0f}" if reach >= 99.5 else f" ± {reach:.2g}"
     return _SIGNS.get(row.kind, "") + text + spread

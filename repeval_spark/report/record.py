@@ -67,16 +67,18 @@ class Run:
     maps: Mapping[str, Callable[[], Map]] = field(default_factory=dict)  # by variant
     timelines: Sequence[tuple[Timeline, int]] = ()  # of each source, with the rows outside the window
     remarks: Sequence[str] = ()
+    models: Sequence[str] = ()  # of a ranking: the sources', then the compressed copies
     run_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     fresh_id: str = field(default_factory=lambda: uuid4().hex)
 
     @property
     def comparing(self) -> bool:
-        return len(self.sources) > 1
+        return len(self.sources) > 1 and not self.models
 
     @property
     def name(self) -> str:
-        return self.settings.name or " vs ".join(source.title for source in self.sources)
+        titles = [source.title for source in self.sources]
+        return self.settings.name or " vs ".join(sorted(titles) if self.models else titles)
 
     @property
     def run_id(self) -> str:
@@ -89,8 +91,9 @@ class Run:
     @property
     def record(self) -> dict[str, Any]:
         """The settings, with the versions and the window's end that the run settled on."""
-        record = recorded(self.settings, *(source.dataset for source in self.sources))
-        for values, source in zip((record, record.get("new", {})), self.sources, strict=False):
+        record = recorded(self.settings, *(source.dataset for source in self.sources), models=self.models)
+        sides = record["models"].values() if self.models else (record, record.get("new", {}))
+        for values, source in zip(sides, self.sources, strict=False):
             values.update(version=source.version, join_version=source.join_version)
         return record | {"until": self.window.end.isoformat() if self.window else None}
 
@@ -99,5 +102,7 @@ class Run:
         columns = [] if self.settings.name else [each.columns for each in self.sources]
         return series_of([self.name, *columns], self.record)
 
-    def source_of(self, variant: str) -> Source:
-        return self.sources[0 if variant == "old" else -1]
+    def source_of(self, result: Result) -> Source:
+        if model := result.options.get("model"):
+            return dict(zip(self.models, self.sources, strict=False)).get(model, self.sources[0])
+        return self.sources[0 if result.variant == "old" else -1]

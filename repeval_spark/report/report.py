@@ -14,7 +14,8 @@ from repeval_spark.errors import CheckFailed, InputError, unknown
 from repeval_spark.metrics import METRICS
 from repeval_spark.options import parsing
 from repeval_spark.options.settings import EPSILONS
-from repeval_spark.report import checks, console, store, terminal
+from repeval_spark.report import checks, console, ranking, store, terminal
+from repeval_spark.report.lookup import Lookup
 from repeval_spark.report.record import Run
 from repeval_spark.results import Result
 from repeval_spark.spark.failures import explained
@@ -42,13 +43,22 @@ class Report:
 
     @property
     def verdict(self) -> str | None:
-        """For a comparison: better, worse, same, inconclusive or changed."""
+        """For a comparison: better, worse, mixed, same, inconclusive or changed."""
         return self["verdict"].text if self.run.comparing else None
 
     @property
     def reason(self) -> str | None:
-        """The sentence behind the verdict."""
+        """The sentences behind the verdict, or behind a ranking's choice."""
+        if self.run.models:
+            return ranking.choice(self.run, Lookup(self._figures, False))
         return self["verdict_reason"].text if self.run.comparing else None
+
+    @property
+    def ranking(self) -> pd.DataFrame:
+        """A row for each model, best first. The verdict is against the leader, or with `compress`, the original."""
+        if not self.run.models:
+            raise InputError("Only a ranking has models. Use rs.rank.")
+        return ranking.frame(Lookup(self._figures, False))
 
     def __getitem__(self, metric: str) -> Result:
         """The overall observed result; in a comparison, the difference."""
@@ -64,10 +74,11 @@ class Report:
     def get(
         self, metric: str, variant: str | None = None, scope: str | None = None, key: object = None, **params: object
     ) -> Result | None:
-        """The first row that matches, or None. `params` are `probe` and `epsilon`; a key implies its scope."""
+        """The first row that matches, or None. `params` are at, model, probe and epsilon; a key implies its scope."""
         if metric not in METRICS:
             raise unknown("metric", metric, METRICS)
-        variant = variant or ("difference" if self.run.comparing else "observed")
+        between = self.run.comparing or (METRICS[metric].group == "compare" and metric not in ranking.OWN)
+        variant = variant or ("difference" if between else "observed")
         scope, text = scope or ("overall" if key is None else None), None if key is None else str(key)
         rows = (row for row in self.results if row.metric == metric and row.variant == variant)
         return next(

@@ -105,7 +105,7 @@ def records(run: Run, results: Sequence[Result]) -> list[dict[str, Any]]:
     }
     rows = []
     for result in results:
-        source = run.source_of(result.variant)
+        source = run.source_of(result)
         read = {
             "source": source.dataset.source_name,
             "source_version": source.version,
@@ -169,7 +169,7 @@ def save(run: Run, results: Sequence[Result], location: Location) -> bool:
 
 def identity(run: Run, results: Sequence[Result]) -> str:
     """Equal for a scheduler's retry. Where no version says what was read, the figures tell repaired data apart."""
-    versioned = all(source.pinned for source in run.sources) and run.settings.twin is None
+    versioned = all(source.pinned for source in run.sources) and run.settings.twin is run.settings.relevance is None
     figures = [] if versioned else [row for row in results if row.scope == "overall" and row.metric != "data_age_days"]
     rounded = [
         (row.metric, row.variant, row.n_rows, row.exact_count, f"{round(row.value or 0, 9) + 0.0:.5g}")

@@ -15,7 +15,7 @@ from repeval_spark.report.record import Run
 from repeval_spark.results import Result
 
 LEGEND = (
-    "± is one standard error; ≥ and ≤ mark bounds; other figures are exact. 'random' is the score of Gaussian vectors "
+    "± gives a 95% interval; ≥ and ≤ mark bounds; other figures are exact. 'random' is the score of Gaussian vectors "
     "with the data's mean and covariance."
 )
 

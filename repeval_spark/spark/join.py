@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -38,9 +38,22 @@ class Tag:
 
 
 def join(
-    spark: SparkSession, queries: Side, references: Side, k: int, recall: float, query_tag: Tag, neighbor_tag: Tag
+    spark: SparkSession,
+    queries: Side,
+    references: Side,
+    k: int,
+    recall: float,
+    query_tag: Tag,
+    neighbor_tag: Tag,
+    dot: bool = False,
+    unwanted: Column | None = None,
+    spare: int = 0,
 ) -> DataFrame:
-    """query_id, neighbor_id, rank and distance. Equal distances go to the reference with the smaller key."""
+    """query_id, neighbor_id, rank and distance. Equal distances go to the reference with the smaller key.
+
+    Each query has at most `spare` matches that are `unwanted`, which are left out.
+    """
+    wanted, k = k, k + spare
     fields = {"query_id": query_tag.type, "neighbor_id": neighbor_tag.type, "rank": T.IntegerType()}
     fields |= {"distance": T.DoubleType(), "query": T.LongType(), "neighbor": T.LongType()}
     schema = T.StructType([T.StructField(*each) for each in fields.items()])
@@ -50,17 +63,20 @@ def join(
     )
     exact = recall == 1 or is_cheap(queries.rows, references.rows, stored.dimension)
     if exact and isinstance(stored, MemoryTable) and stored.block.nbytes <= limits.CLOSURE_BYTES:
-        return emit(spark, asking, partial(_past_references, stored.block, k), schema).drop("query", "neighbor")
-    if exact and isinstance(asking, MemoryTable) and asking.block.nbytes <= limits.CLOSURE_BYTES:
-        candidates = emit(spark, stored, partial(_past_queries, asking.block, k), schema)
+        candidates = emit(spark, asking, partial(_past_references, stored.block, k, dot), schema)
+        if unwanted is None:
+            return candidates.drop("query", "neighbor")
+    elif exact and isinstance(asking, MemoryTable) and asking.block.nbytes <= limits.CLOSURE_BYTES:
+        candidates = emit(spark, stored, partial(_past_queries, asking.block, k, dot), schema)
     else:
-        plan = plan_join(queries, references, k, recall)
+        plan = plan_join(queries, references, k, recall, dot)
         dealt = emit(spark, stored, partial(_deal, plan, _REFERENCES), wire.SCHEMA)
         dealt = dealt.union(emit(spark, asking, partial(_deal, plan, _QUERIES), wire.SCHEMA))
         tasks = min(int(plan.first_task[-1]), _MOST_TASKS)
-        candidates = wire.routed(dealt, tasks).mapInArrow(partial(_search_task, k), schema)
+        candidates = wire.routed(dealt, tasks).mapInArrow(partial(_search_task, k, dot), schema)
     rank = F.row_number().over(Window.partitionBy("query", "query_id").orderBy("distance", "neighbor"))
-    return candidates.withColumn("rank", rank).where(F.col("rank") <= k).drop("query", "neighbor")
+    candidates = candidates if unwanted is None else candidates.where(~unwanted)
+    return candidates.withColumn("rank", rank).where(F.col("rank") <= wanted).drop("query", "neighbor")
 
 
 def _tagged(tag: Tag, block: Block) -> Block:
@@ -82,14 +98,14 @@ def _gathered(blocks: Iterable[Block], budget: int) -> Iterator[Block]:
         yield Block.concat(waiting)
 
 
-def _past_references(references: Block, k: int, blocks: Iterator[Block]) -> Batches:
-    shard = Shard.of(references, np.zeros(len(references), np.int32), k)
+def _past_references(references: Block, k: int, dot: bool, blocks: Iterator[Block]) -> Batches:
+    shard = Shard.of(references, np.zeros(len(references), np.int32), k, dot)
     return (batch for block in _gathered(blocks, _DEAL_BYTES) for batch in _matches(_in_one_cell(block), shard, k))
 
 
-def _past_queries(queries: Block, k: int, blocks: Iterator[Block]) -> Batches:
+def _past_queries(queries: Block, k: int, dot: bool, blocks: Iterator[Block]) -> Batches:
     for references in _gathered(blocks, _SEARCH_BYTES):
-        yield from _past_references(references, k, iter([queries]))
+        yield from _past_references(references, k, dot, iter([queries]))
 
 
 def _deal(plan: Plan, role: int, blocks: Iterator[Block]) -> Batches:
@@ -112,14 +128,14 @@ def _deal(plan: Plan, role: int, blocks: Iterator[Block]) -> Batches:
     return wire.packed(messages())
 
 
-def _search_task(k: int, batches: Batches) -> Batches:
+def _search_task(k: int, dot: bool, batches: Batches) -> Batches:
     for _, messages in groupby(wire.unpacked(batches), key=lambda message: message.address):
         shard = None
         for role, group in groupby(messages, key=lambda message: message.part):
             blocks = (message.content for message in group)
             if role == _REFERENCES:
                 references = Block.concat(list(blocks))
-                shard = Shard.of(references, references.clusters(), k)
+                shard = Shard.of(references, references.clusters(), k, dot)
             elif shard is not None:
                 for queries in _gathered(blocks, _SEARCH_BYTES):
                     yield from _matches(queries, shard, k)
@@ -135,7 +151,7 @@ def _matches(queries: Block, shard: Shard, k: int) -> Batches:
             "query_id": block.columns["tag"].take(query),
             "neighbor_id": shard.rows.columns["tag"].take(found),
             "rank": pa.array(place + 1, pa.int32()),
-            "distance": pa.array(gaps / 2 if block.cosine else np.sqrt(gaps)),
+            "distance": pa.array(gaps if shard.dot else gaps / 2 if block.cosine else np.sqrt(gaps)),
             "query": pa.array(block.keys[query].view(np.int64)),
             "neighbor": pa.array((shard.rows.keys[found] ^ np.uint64(2**63)).view(np.int64)),  # keeps the keys' order
         }

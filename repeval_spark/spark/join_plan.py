@@ -12,11 +12,11 @@ import numpy as np
 from repeval_spark import limits, progress
 from repeval_spark.engine import Fold, MemoryTable, Roles, Subject, Table, measure
 from repeval_spark.engine.survey import WrongDimension
-from repeval_spark.kernels.arrays import far_rows, frame_of, lifted, mirrored, spans
+from repeval_spark.kernels.arrays import far_rows, spans, squared_norms
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.cells import Cells
 from repeval_spark.kernels.kmeans import KMeansSolver
-from repeval_spark.kernels.search import Neighbors
+from repeval_spark.kernels.neighbors import Neighbors
 from repeval_spark.options.settings import Settings
 
 CHEAP_PRODUCTS = 2e11  # queries x references x dimensions that an exact search gets through in seconds
@@ -80,16 +80,15 @@ def exact_search(queries: Block, references: Table, k: int) -> Neighbors:
     return references.scan({0: Fold(partial(Neighbors.of, queries.bare(), k=k))})[0]
 
 
-def plan_join(queries: Side, references: Side, k: int, recall: float) -> Plan:
+def plan_join(queries: Side, references: Side, k: int, recall: float, dot: bool) -> Plan:
     dimension = references.table.dimension
     sample = references.sample.head(sample_rows(references.rows, dimension))
     asking = queries.sample.head(min(TUNING_QUERIES, limits.rows_within(limits.CLOSURE_BYTES, dimension)))
     cells = Cells(np.zeros((1, dimension)))
     if recall < 1 and not is_cheap(queries.rows, references.rows, dimension):
         progress.step("Tuning the neighbour join")
-        cells = _tuned(
-            _fit_cells(sample, cell_count(references.rows, dimension), k), asking, references.table, k, recall
-        )
+        fitted = _fit_cells(sample, cell_count(references.rows, dimension), k)
+        cells = _tuned(replace(fitted, dot=dot), asking, references.table, k, recall)
     stored = np.bincount(cells.of(sample.points), minlength=len(cells.centres)) * (references.rows / len(sample))
     room = limits.rows_within(limits.SHARD_BYTES, dimension)
     shard_of = _shards(cells.centres, stored, room)
@@ -113,11 +112,11 @@ def _fit_cells(sample: Block, cells: int, k: int) -> Cells:
 def _tuned(cells: Cells, asking: Block, references: Table, k: int, recall: float) -> Cells:
     """The fewest probes that reach `recall` on the sampled queries, with two standard errors to spare."""
     truth = references.scan({0: Fold(partial(_true_cells, cells, asking.bare(), k))})[0].codes[:, :, 0]
-    origin, scale = frame_of(cells.centres)
-    columns = mirrored(lifted(cells.centres, origin, scale, np.float64)).T
     ranks = np.empty(truth.shape, np.intp)
     for part in spans(len(asking), 256):
-        order = np.argsort(lifted(asking.points[part], origin, scale, np.float64) @ columns)
+        origin = 0 if cells.dot else cells.centres.mean(axis=0)
+        scores = (asking.points[part] - origin) @ (origin - cells.centres).T
+        order = np.argsort(scores if cells.dot else scores + squared_norms(cells.centres - origin) / 2)
         ranks[part] = np.take_along_axis(np.argsort(order), truth[part], 1)
     for probes in range(1, len(cells.centres) // 3):
         found = (ranks < probes).mean(axis=1)
@@ -127,7 +126,7 @@ def _tuned(cells: Cells, asking: Block, references: Table, k: int, recall: float
 
 
 def _true_cells(cells: Cells, asking: Block, k: int, block: Block) -> Neighbors:
-    return Neighbors.of(asking, replace(block, codes=cells.of(block.points)[:, None]), k)
+    return Neighbors.of(asking, replace(block, codes=cells.of(block.points)[:, None]), k, dot=cells.dot)
 
 
 def _shards(centres: np.ndarray, stored: np.ndarray, room: int) -> np.ndarray:

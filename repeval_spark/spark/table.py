@@ -48,11 +48,12 @@ class SparkTable:
     guessed: bool = False
     steps: tuple[Step, ...] = ()
     which: int = 0  # the side
+    resized: int | None = None  # by a step
     base: SparkTable | None = None
 
     @property
     def dimension(self) -> int:
-        return self.decoder.dimensions[self.which]
+        return self.resized or self.decoder.dimensions[self.which]
 
     @property
     def root(self) -> SparkTable:
@@ -81,8 +82,9 @@ class SparkTable:
         """The DataFrame of what `task` makes of each partition's blocks."""
         return self.frame.mapInArrow(partial(_run_on_batches, task, self.decoder, self.steps), schema)
 
-    def mapped(self, step: Step) -> SparkTable:
-        return replace(self, steps=(*self.steps, step), base=self.root)
+    def mapped(self, step: Step, dimension: int | None = None) -> SparkTable:
+        changed = {"resized": dimension, "guessed": False} if dimension else {}
+        return replace(self, steps=(*self.steps, step), base=self.root, **changed)  # type: ignore[arg-type]
 
     def side(self, which: int) -> SparkTable:
         fields = {name: kind for name, kind in self.fields.items() if name != "cluster"}
@@ -119,8 +121,8 @@ def open_table(rows: SourceFrame, census: Census, cosine: bool, seed: int, guess
         for at, data in enumerate(rows.datasets)
     )
     texts = {role: F.col(role).cast("string") for role in rows.origin.columns if role.endswith(("label", "cluster"))}
-    for at in range(len(rows.slices)):
-        texts[f"slice_{at}"] = F.coalesce(F.col(f"slice_{at}").cast("string"), F.lit("null"))
+    for name in (name for name in rows.origin.columns if name.startswith("slice_")):
+        texts[name] = F.coalesce(F.col(name).cast("string"), F.lit("null"))
     rows = rows.derived(lambda frame: frame.withColumns(texts) if texts else frame)
     fields = {
         each.name: each.dataType

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from repeval_spark.errors import InputError
 from repeval_spark.metrics.selection import check_names, select_metrics
 from repeval_spark.options.dataset import Dataset, as_dataset
 from repeval_spark.options.settings import Settings, documented
@@ -25,6 +26,8 @@ def evaluate(data: Dataset | Any, **settings: Any) -> Report:
 
 def plan_audit(dataset: Dataset, settings: Settings) -> Study:
     check_names(settings, comparing=False)
+    if settings.compress:
+        raise InputError("compress belongs to a ranking. Use rank.")
     spark = session_for(dataset)
     rows, ready = read_rows(spark, dataset, settings.slice_by), None
     if settings.twin is not None:

@@ -72,8 +72,14 @@ def fair(metrics: Sequence[Metric]) -> list[Metric]:
 
 def in_memory(like: Subject, names: Sequence[str], **given: Any) -> Subject:
     """A subject for other rows on the driver, which are clustered afresh."""
-    roles = replace(like["roles"], columns=like["roles"].columns - {"cluster"}, slices=())
-    shared = {"settings": like["settings"], "platform": like["platform"], "roles": roles, "labels": Labels()}
+    roles = replace(like["roles"], columns=like["roles"].columns - {"cluster"}, slices=(), random=True)
+    shared = {
+        "settings": like["settings"],
+        "platform": like["platform"],
+        "roles": roles,
+        "labels": Labels(),
+        "real": like,
+    }
     return Subject(names, **shared | {"precise": False} | given)
 
 

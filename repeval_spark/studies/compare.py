@@ -15,12 +15,8 @@ from repeval_spark.results import Result
 from repeval_spark.spark import sides
 from repeval_spark.spark.failures import explained
 from repeval_spark.spark.snapshot import session_for
-from repeval_spark.studies import similarity
-from repeval_spark.studies.differences import differences, probe_errors, resampling_errors
-from repeval_spark.studies.study import Conclusion, Study, Subjects, carry_out
-from repeval_spark.studies.verdict import verdict_rows
-
-_DECIDING = ("sdl", "mdl", "epsilon", "probe_loss", "probe_accuracy", "probe_r2")
+from repeval_spark.studies import contest, similarity
+from repeval_spark.studies.study import Conclude, Conclusion, Study, Subjects, carry_out
 
 
 @explained()
@@ -31,29 +27,35 @@ def compare(old: Dataset | Any, new: Dataset | Any, **settings: Any) -> Report:
 
 
 def plan_comparison(old: Dataset, new: Dataset, settings: Settings) -> Study:
+    if settings.compress:
+        raise InputError("compress belongs to a ranking. Use rank.")
+    return plan_contest({"old": old, "new": new}, settings, similarity.NEEDS, _conclude)
+
+
+def plan_contest(datasets: Mapping[str, Dataset], settings: Settings, also: Sequence[str], conclude: Conclude) -> Study:
+    """Pin the sources, and check the settings against their schemas."""
     check_names(settings, comparing=True)
     if settings.twin is not None:
         raise InputError("A ready twin sample belongs to one embedding. Use window, or audit each side on its own.")
-    frames = sides.read_sides(session_for(old, new), [old, new], settings)
+    frames = sides.read_sides(session_for(*datasets.values()), list(datasets.values()), settings)
     both = sides.joined(frames)
-    roles = {"old": both.roles(0), "new": both.roles(1)}
+    roles = {name: both.roles(at) for at, name in enumerate(datasets)}
     if not all(each.has("vector") for each in roles.values()):
-        raise InputError("A comparison needs vectors on both sides. Set embedding to the columns that hold them.")
-    deciding = (settings.decide_by,) if settings.decide_by else _DECIDING if both.has("label") else ()
+        raise InputError("A comparison needs vectors on every side. Set embedding to the columns that hold them.")
+    deciding = contest.deciding(both.has("label"), settings)
     metrics = [select_metrics(each, settings, deciding) for each in roles.values()][-1]
     # The sides are each other's reference. The baseline, and the slower probe, run only when asked for.
     baseline = any("beats_baseline" in rule.tests for rule in settings.checks)
-    probed = any(each.group == "probe" for each in select_metrics(roles["old"], settings))
+    probed = any(each.group == "probe" for each in select_metrics(both.roles(), settings))
     working = replace(settings, baseline=baseline, probe=settings.probe or (None if probed else ("linear",)))
-    return Study([old, new], frames, roles, settings, working, metrics, similarity.NEEDS, _conclude)
+    return Study(list(datasets.values()), frames, roles, settings, working, metrics, also, conclude)
 
 
-def _conclude(subjects: Subjects, metrics: Sequence[Metric], results: list[Result]) -> Conclusion:
-    alike = similarity.similarity(subjects["old"], subjects["new"])
-    errors, labelled = resampling_errors(subjects, metrics, results), subjects["old"]["roles"].has("label")
+def _conclude(subjects: Subjects, metrics: Sequence[Metric]) -> Conclusion:
+    entered = contest.entrants(subjects, metrics)
 
     def conclusion(rows: list[Result], curves: Mapping[str, Curves], settings: Settings) -> list[Result]:
-        rows = rows + differences(rows, errors | probe_errors(curves)) + alike
-        return verdict_rows(rows, settings, labelled) + rows
+        old, new = (contest.scored(each, name, rows, curves) for name, each in entered.items())
+        return rows + contest.contest(old, new, old.subject, settings)[1] + contest.unpaired(subjects)
 
     return conclusion

@@ -48,7 +48,11 @@ class Split:
         """`sides` hold the same labelled rows, in one order, under each embedding."""
         rows, texts = sides[0], sides[0].texts("label")
         # Rows that share a vector on any side follow the first of them, so that none is both learnt and tested.
-        leaders, copies = np.arange(len(rows)), [hashing.content_hash(side.vectors) for side in sides]
+        leaders, hashes = np.arange(len(rows)), [hashing.content_hash(side.vectors) for side in sides]
+        copies = [
+            np.sum([hashing.draw(each, at) for at, each in enumerate(hashes)], axis=0),
+            *map(_without_crowds, hashes),
+        ]
         while not np.array_equal(leaders, merged := _first_of_equal(leaders, copies)):
             leaders = merged
         held = hashing.draw(rows.keys[leaders], "held out") < np.uint64(_HELD_OUT * 2**64)
@@ -123,10 +127,10 @@ def _between(curve: Curve, curves: Curves) -> set[int]:
     return sizes
 
 
-def _run(spark: SparkSession, problem: Problem, jobs: set[Job]) -> dict[Job, Outcome]:
+def _run(spark: SparkSession | None, problem: Problem, jobs: set[Job]) -> dict[Job, Outcome]:
     """Deal the jobs, longest first, to whichever task has least to do."""
-    if not jobs:
-        return {}
+    if not jobs or spark is None:
+        return {job: probes.run(problem, job) for job in jobs}
     hands: list[list[Job]] = [[] for _ in range(min(_TASKS, len(jobs)))]
     for job in sorted(jobs, key=lambda job: (-job.cost(problem), job.probe, job.size, job.seed)):
         min(hands, key=lambda hand: sum(each.cost(problem) for each in hand)).append(job)
@@ -166,6 +170,12 @@ def _named(chosen: Sequence[Any], classify: bool) -> dict[str, Any]:
             )
         named[name if name not in named else f"{name}_{len(named) + 1}"] = probe
     return named
+
+
+def _without_crowds(hashes: np.ndarray) -> np.ndarray:
+    """Where one side alone gives many rows one vector, it has lost them. They are not copies of one thing."""
+    _, codes, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    return np.where(sizes[codes] > max(20, len(hashes) // 100), np.arange(len(hashes), dtype=np.uint64), hashes)
 
 
 def _first_of_equal(leaders: np.ndarray, hashes: Sequence[np.ndarray]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,49 +22,50 @@ Place = tuple[str, str, str, str | None]
 _SCALE_WITH_ROWS = ("calinski_harabasz", "inertia")
 
 
+def on_halves(subjects: Sequence[Subject], metrics: Sequence[Metric]) -> list[list[dict[Place, float]]]:
+    """Each subject's figures on the same random halves of the rows, each clustered with a seed of its own."""
+    metrics = [each for each in metrics if GROUPS[each.group].resampled]
+    if metrics:
+        progress.step("Estimating the errors of the differences")
+        with suppress(InputError):  # half of the rows are too few for this k
+            return [[_on_half(each, metrics, repeat + 1) for repeat in range(REPLICATES)] for each in subjects]
+    return [[] for _ in subjects]
+
+
 def resampling_errors(
-    subjects: Mapping[str, Subject], metrics: Sequence[Metric], results: Sequence[Result]
+    olds: Sequence[Mapping[Place, float]], news: Sequence[Mapping[Place, float]], results: Sequence[Result]
 ) -> dict[Place, float]:
-    """The spread of each difference over random halves of the rows, each clustered with a seed of its own.
+    """The spread of each difference over the halves. `results` are the old side's.
 
     A statistic of half the rows strays from the whole's as far as the whole's strays from the truth, so no
     rescaling is needed. On a table larger than the sample, this overstates the error.
     """
-    metrics = [each for each in metrics if GROUPS[each.group].resampled]
-    if not metrics:
-        return {}
-    progress.step("Estimating the errors of the differences")
-    full = {row.place: row.value for row in results if row.variant == "old"}
-    differences = defaultdict(list)
-    for repeat in range(1, REPLICATES + 1):
-        try:
-            old, new = (_on_half(each, metrics, repeat) for each in subjects.values())
-        except InputError:  # half of the rows are too few for this k
-            return {}
+    full, changes = {row.place: row.value for row in results}, defaultdict(list)
+    for old, new in zip(olds, news, strict=True):
         for place in old.keys() & new.keys():
             growth = 1.0
             if place[0] in _SCALE_WITH_ROWS and old[place] and full.get(place):
                 growth = (full[place] or 0.0) / old[place]
-            differences[place].append((new[place] - old[place]) * growth)
-    return {place: float(np.std(values, ddof=1)) for place, values in differences.items() if len(values) > 2}
+            changes[place].append((new[place] - old[place]) * growth)
+    return {place: float(np.std(values, ddof=1)) for place, values in changes.items() if len(values) > 2}
 
 
-def probe_errors(curves: Mapping[str, Curves]) -> dict[Place, float]:
+def probe_errors(old: Curves | None, new: Curves | None) -> dict[Place, float]:
     """From the difference for each seed and held-out row."""
-    if not curves:
+    if old is None or new is None:
         return {}
-    old, new = (dict(paired_terms(curves[side])) for side in ("old", "new"))
-    errors = {place: from_terms(new[place] - old[place], 0).std_error for place in old}
+    pairs = zip(paired_terms(old), paired_terms(new), strict=True)
+    errors = {place: from_terms(after - before, 0).std_error for (place, before), (_, after) in pairs}
     return {place: error for place, error in errors.items() if error is not None}
 
 
-def differences(results: Sequence[Result], errors: Mapping[Place, float]) -> list[Result]:
+def differences(old: Sequence[Result], new: Sequence[Result], errors: Mapping[Place, float]) -> list[Result]:
     """A row for every place that both sides have. Clusters and singular values do not correspond, and get none."""
-    old = {row.place: row for row in results if row.variant == "old"}
+    before = {row.place: row for row in old}
     return [
-        replace(_difference(old[row.place], row, errors.get(row.place)), variant="difference")
-        for row in results
-        if row.variant == "new" and row.place in old and row.scope != "cluster" and row.metric != "singular_value"
+        replace(_difference(before[row.place], row, errors.get(row.place)), variant="difference")
+        for row in new
+        if row.place in before and row.scope != "cluster" and row.metric != "singular_value"
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from repeval_spark import limits
 from repeval_spark.errors import InputError, TooFewRows
@@ -17,7 +18,7 @@ from repeval_spark.spark import join_plan, times
 from repeval_spark.spark.census import take_census, with_keys
 from repeval_spark.spark.columns import with_plain_text
 from repeval_spark.spark.failures import explained
-from repeval_spark.spark.frames import SourceFrame, read_rows
+from repeval_spark.spark.frames import SourceFrame, comparable, read_rows
 from repeval_spark.spark.join import Tag, join
 from repeval_spark.spark.join_plan import Side
 from repeval_spark.spark.snapshot import session_for
@@ -32,6 +33,7 @@ def nearest_neighbors(
     distance: str = "cosine",
     recall: float = 0.95,
     *,
+    exclude_self: bool = False,
     seed: int = 0,
     max_invalid: float = 0.01,
 ) -> DataFrame:
@@ -39,6 +41,7 @@ def nearest_neighbors(
 
     The search is exact when that is cheap or `recall` is 1. Otherwise it finds at least about that share of the
     true neighbours. Rows with no usable vector are left out. The join runs each time the result is read.
+    With `exclude_self`, no query finds a reference with its own id. Under "dot", distance is the negated product.
     """
     settings = Settings(distance=distance, recall=recall, seed=seed, max_invalid=max_invalid)
     k = parsing.parse_as("neighbors", neighbors, parsing.whole(1, limits.NEIGHBORS))
@@ -54,11 +57,22 @@ def nearest_neighbors(
             f"The queries have {asking.table.dimension} dimensions and the references have {stored.table.dimension}. "
             "Both must come from one model."
         )
-    if k > stored.rows:
+    if k + exclude_self > stored.rows:
         raise InputError(f"neighbors is {k}, but only {stored.rows} references are usable. Lower neighbors.")
+    tags = [Tag(_ids, each.type_of("id")) for each in rows]
+    itself = None
+    if exclude_self:
+        kinds = [each.type for each in tags]
+        itself = comparable(F.col("query_id"), *kinds).eqNullSafe(comparable(F.col("neighbor_id"), *reversed(kinds)))
+    spare = exclude_self and min(_most_copies(rows[1]), stored.rows - k)
     return with_plain_text(
-        join(spark, asking, stored, k, settings.recall, *(Tag(_ids, each.type_of("id")) for each in rows))
+        join(spark, asking, stored, k, settings.recall, tags[0], tags[1], settings.dot, itself, spare)
     )
+
+
+def _most_copies(rows: SourceFrame) -> int:
+    """Of one id, among the rows that count."""
+    return take_census(rows)[0].frame.groupBy("id").count().agg(F.max("count")).collect()[0][0]
 
 
 def _side(rows: SourceFrame, role: str, settings: Settings) -> Side:

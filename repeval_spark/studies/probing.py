@@ -17,7 +17,8 @@ from repeval_spark.studies.curves import LEAST_ROWS, Split, fit_curves
 
 def probe_curves(subjects: Mapping[str, Subject], metrics: Sequence[Metric], settings: Settings) -> dict[str, Curves]:
     """By variant. All sides share one split; the baseline mimics the last."""
-    blocks = {variant: each["labelled_sample"] for variant, each in subjects.items() if each.get("labelled_sample")}
+    samples = {variant: each.get("labelled_sample") for variant, each in subjects.items() if "curves" in each["needs"]}
+    blocks = {variant: each.head(settings.probe_rows) for variant, each in samples.items() if each}
     if not blocks:
         return {}
     try:
@@ -26,19 +27,24 @@ def probe_curves(subjects: Mapping[str, Subject], metrics: Sequence[Metric], set
         if len(subjects) == 1 or settings.decide_by:
             raise
         raise InputError(
-            f"{error} A comparison runs the probes unless decide_by names another metric, such as adjusted_mutual_info."
+            f"{error} A comparison runs the probes unless decide_by names another metric, such as retrieval_ndcg."
         ) from None
 
 
 def _fitted(last: Subject, blocks: Mapping[str, Block], settings: Settings, refine: bool) -> dict[str, Curves]:
-    sample, label = last["labelled_sample"], last["roles"].label
+    sample, label = list(blocks.values())[-1], last["roles"].label
     if len(sample) < LEAST_ROWS:
         raise InputError(
             f"Only {len(sample)} usable rows have a label in {label!r}: too few labelled rows for the probes, which "
             f"need {LEAST_ROWS}. Label more rows, or use the external metrics."
         )
     split, spark = (
-        Split.of(list(blocks.values()), label, last["labels"].continuous, last["slicings"]),
+        Split.of(
+            list(blocks.values())[: len(blocks) - len(settings.compress)],
+            label,
+            last["labels"].continuous,
+            last["slicings"],
+        ),
         last["platform"].spark,
     )
     curves = {}

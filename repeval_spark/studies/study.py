@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import cycle, repeat
 from typing import Any
+
+from pyspark.sql import DataFrame
 
 from repeval_spark import limits, progress
 from repeval_spark.engine import Labels, Missing, Roles, Steps, Subject, Summary, Table, measure
@@ -19,21 +23,21 @@ from repeval_spark.options.settings import Settings
 from repeval_spark.report.record import Run, Source
 from repeval_spark.report.report import Report
 from repeval_spark.results import Result, count
-from repeval_spark.spark import counting
+from repeval_spark.spark import counting, judgements
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.keeper import keeping
 from repeval_spark.spark.mllib import SparkPlatform
 from repeval_spark.spark.sides import Sides, open_sides
 from repeval_spark.spark.table import open_table
 from repeval_spark.spark.windows import showing_range
-from repeval_spark.studies import baseline, probing, sweep, twin, views
+from repeval_spark.studies import baseline, copies, probing, similarity, sweep, twin, views
 
 Subjects = Mapping[str, Subject]  # by variant
 # What a study makes of its subjects. The function that it returns adds to their rows, under any `epsilon`.
 Conclusion = Callable[[list[Result], Mapping[str, Curves], Settings], list[Result]]
-Conclude = Callable[[Subjects, Sequence[Metric], list[Result]], Conclusion]
+Conclude = Callable[[Subjects, Sequence[Metric]], Conclusion]
 
-_KEYED = {"sample", "labelled_sample", "census", "chunked_knn", *twin.SUMMARIES}
+_KEYED = {"sample", "labelled_sample", "census", "chunked_knn", "rankings", *twin.SUMMARIES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,7 @@ class Study:
     also: Sequence[str] = ()  # summaries that `conclude` needs
     conclude: Conclude = lambda *_: lambda rows, *_: rows
     ready_twin: SourceFrame | None = None
+    ranking: bool = False
 
     def __post_init__(self) -> None:
         if self.settings.window and not all(each.has("time") for each in self.frames):
@@ -60,27 +65,44 @@ class Study:
         frames = list(self.frames) * (len(self.datasets) // len(self.frames))
         return [Source.of(data, rows) for data, rows in zip(self.datasets, frames, strict=True)]
 
+    @property
+    def alone(self) -> bool:
+        return len(self.roles) == 1 and not self.ranking
+
+    @cached_property
+    def searches(self) -> tuple[DataFrame, dict[str, SourceFrame]] | None:
+        """The judgements and each side's queries, pinned and checked."""
+        if self.settings.relevance is None or not any("rankings" in each.needs for each in self.metrics):
+            return None
+        spark, datasets = self.frames[0].spark, dict(zip(self.roles, self.datasets, strict=True))
+        return judgements.relevance_frame(spark, self.settings.relevance), judgements.query_frames(
+            spark, datasets, self.settings
+        )
+
     def outline(self) -> Subject:
         """The last subject, without its table: enough to plan by."""
         return self.subject(list(self.roles.values())[-1], self.metrics)
 
     def subject(self, roles: Roles, metrics: Sequence[Metric], **given: Any) -> Subject:
         settings, names = self.working, [*needs_of(metrics, bool(roles.slices)), *self.also]
-        given |= {"settings": settings, "roles": roles}
+        given.setdefault("settings", settings)
+        given["roles"] = roles
         if not roles.has("vector"):
             return Subject(names, **given)
         needs = Subject(names, **given)["needs"]
         names += ["k", "checked_table", *["partition"] * roles.has("cluster")] if needs & twin.SUMMARIES else []
         names += ["labels", "slicings", "labelled", "labelled_sample"] if "curves" in needs else []
         names += ["swept", "partition", "squared_silhouettes"] if len(settings.k or ()) > 1 else []
+        names += ["labels", "slicings"] if "rankings" in needs and settings.relevance is None else []
+        names += ["patterns"] if "sides" in given else []
         names += ["k", "clustered_table"] if "measured" in needs else []
         names += ["sample"] if settings.baseline and ("measured" in needs or baseline.fair(metrics)) else []
         # A scheduled audit must report a broken window, and fail its checks on it.
-        return Subject(["health", "usable", *names], bool(settings.window) and len(self.roles) == 1, **given)
+        return Subject(["health", "usable", *names], bool(settings.window) and self.alone, **given)
 
 
 def carry_out(study: Study) -> Report:
-    settings, sources = study.working, study.sources
+    settings, sources, _ = study.working, study.sources, study.searches
     progress.step(f"Reading {' and '.join(dict.fromkeys(each.title for each in sources))}")
     with keeping(settings.scratch) as keeper, showing_range(study.frames[0], settings):
         sides = open_sides(study.frames, settings, keeper, bool(study.outline()["needs"] & _KEYED))
@@ -89,15 +111,15 @@ def carry_out(study: Study) -> Report:
         except WrongDimension:
             subjects, metrics = _measured(study, sides, guess=False)
         results, last = list[Result](), list(subjects.values())[-1]
-        for (variant, subject), side in zip(subjects.items(), sides.each, strict=True):
-            own = replace(settings, baseline=settings.baseline and subject is last)
+        for (variant, subject), side in zip(subjects.items(), cycle(sides.each)):
+            own = replace(subject["settings"], baseline=settings.baseline and subject is last)
             rows = results_of(subject, metrics) + sweep.results(subject, metrics) + _default_k(subject)
             rows += twin.results(subject, side, study.ready_twin, metrics, own, keeper)
             rows += baseline.results(subject, metrics) if own.baseline else []
             results += [replace(row, variant=variant) for row in rows if row.variant == "observed"]
             results += [row for row in rows if row.variant != "observed" and subject is last]
         curves = probing.probe_curves(subjects, metrics, settings)
-        conclusion = study.conclude(subjects, metrics, results)
+        conclusion = study.conclude(subjects, metrics)
 
     def figures(under: Settings) -> list[Result]:
         now = {variant: replace(each, epsilons=under.epsilon) for variant, each in curves.items()}
@@ -112,10 +134,15 @@ def carry_out(study: Study) -> Report:
         figures,
         healths=[each["health"] for each in subjects.values() if each.get("health")],
         superseded=sides.each[-1].census.superseded,
-        assignments=views.assignments_of(last, sides.rows, len(subjects) - 1),
-        maps=views.maps_of(subjects),
+        assignments=None if study.ranking else views.assignments_of(last, sides.rows, len(subjects) - 1),
+        maps={} if study.ranking else views.maps_of(subjects),
+        models=tuple(subjects) if study.ranking else (),
         timelines=[(side.timeline, side.timeline.outside(side.census.read)) for side in own_sides if side.timeline],
-        remarks=[*_unlabelled(last, sides), *(last.get("labels") or Labels()).remarks(last["roles"].label)],
+        remarks=[
+            *_unlabelled(last, sides),
+            *_shared_queries(study),
+            *(last.get("labels") or Labels()).remarks(last["roles"].label),
+        ],
     )
     return Report(run)
 
@@ -126,21 +153,43 @@ def _measured(study: Study, sides: Sides, guess: bool) -> tuple[Subjects, Sequen
         counts, labels = counting.without_vectors(sides.rows)
         measure([subject := study.subject(first, metrics, scoped_counts=counts, labels=labels)])
         return {"observed": subject}, metrics
-    table = open_table(sides.rows, sides.census, settings.cosine, settings.seed, guess)
-    shared: dict[str, Any] = {"platform": SparkPlatform(sides.rows.spark), "mllib_start": len(study.roles) == 1}
+    rows = judgements.with_id_hash(sides.rows) if study.searches else sides.rows
+    table = open_table(rows, sides.census, settings.cosine, settings.seed, guess)
+    table = table.mapped(similarity.with_origin) if "neighbor_lists" in study.also else table
+    shared: dict[str, Any] = {"platform": SparkPlatform(rows.spark), "mllib_start": study.alone}
     # What all sides share is looked up once. It reads no vectors, and says which metrics apply.
     scout = study.subject(first, metrics, table=table, **shared)
     measure([scout], early := [name for name in ("labels", "slicings") if name in scout["needs"]])
     shared |= {name: scout[name] for name in early}
-    metrics = without("classes" if shared.get("labels", Labels()).continuous else "quantity", metrics, settings)
+    continuous = shared.get("labels", Labels()).continuous
+    metrics = without("classes" if continuous else "quantity", metrics, settings)
+    metrics = without("matches", metrics, settings) if continuous and not study.searches else metrics
     tables = [table.side(at) for at in range(len(study.roles))] if len(study.roles) > 1 else [table]
+    if study.searches:
+        shared["judgements"] = judgements.read_judgements(
+            study.searches[0], settings, max(each.dimension for each in tables)
+        )
     subjects: dict[str, Subject] = {}
-    for (variant, roles), side, own in zip(study.roles.items(), sides.each, tables, strict=True):
+    members = list(zip(study.roles.items(), sides.each, tables, strict=True))
+    for copy, ((variant, roles), side, own) in [
+        *zip(repeat(None), members),
+        *zip(settings.compress, repeat(members[0])),
+    ]:
         facts = {"census": side.census, "superseded": side.census.superseded, "timeline": side.timeline or Missing()}
-        facts |= {"reference": next(iter(subjects.values()))} if subjects else {}
-        if len(tables) > 1 and not roles.has("cluster") and settings.estimator is None and len(settings.k or ()) != 1:
+        facts |= {"table": own, "query_table": own}
+        if subjects:
+            facts["reference"] = next(iter(subjects.values()))
+        elif not study.alone:
+            facts |= {"shared_table": table, "sides": len(tables)}
+        if subjects or study.ranking:  # its corrupt vectors count against it in the verdict
+            facts["settings"] = replace(settings, max_invalid=1)
+        if copy:
+            facts |= copies.copy_of(subjects[variant], copy)
+        elif study.searches and (queries := study.searches[1].get(variant)):
+            facts["query_table"] = judgements.open_queries(queries, settings, own.dimension)
+        if not study.alone and not roles.has("cluster") and settings.estimator is None and len(settings.k or ()) != 1:
             facts |= _shared_k(tables, study, borrows=bool(subjects))
-        subjects[variant] = study.subject(roles, metrics, table=own, **shared, **facts)
+        subjects[copy or variant] = study.subject(roles, metrics, **shared, **facts)
     measure(list(subjects.values()))
     return subjects, metrics
 
@@ -162,6 +211,20 @@ def _default_k(subject: Subject) -> list[Result]:
     settings, k = subject["settings"], subject.get("k")
     watched = any("max_drop" in rule.tests for rule in settings.checks) or not subject["roles"].has("cluster")
     return [named("default_k", count(k, subject["usable"]))] if k and watched and len(settings.k or ()) != 1 else []
+
+
+def _shared_queries(study: Study) -> list[str]:
+    frames = list(study.searches[1].values()) if study.searches else []
+    if (
+        len(frames) < 2
+        or isinstance(study.settings.queries, Mapping)
+        or len({each.dataset.embedding for each in frames}) > 1
+    ):
+        return []
+    return [
+        f"Every side was searched with the same query vectors, {frames[0].dataset.embedding_name!r}. That is fair only "
+        "if one model embedded them all; otherwise give queries as a mapping by model."
+    ]
 
 
 def _unlabelled(subject: Subject, sides: Sides) -> list[str]:

@@ -20,7 +20,7 @@ from repeval_spark.kernels.arrays import members, squared_norms
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import count_table
 from repeval_spark.kernels.health import id_text
-from repeval_spark.kernels.search import Neighbors
+from repeval_spark.kernels.neighbors import Neighbors
 from repeval_spark.metrics.twin import Agreement, Training
 from repeval_spark.options import estimators
 from repeval_spark.options.settings import Settings
@@ -128,7 +128,7 @@ def _nearest_clusters(
     asking = Side(MemoryTable(queries), len(queries), queries)
     tags = Tag(_key_tag, T.LongType()), Tag(_codes_tag, T.ArrayType(T.LongType()))
     rows = (
-        join(platform.spark, asking, references, 1, recall, *tags)
+        join(platform.spark, asking, references, 1, recall, tags[0], tags[1])
         .select("query_id", "neighbor_id", "distance")
         .collect()
     )

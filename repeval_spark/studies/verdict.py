@@ -1,64 +1,184 @@
-"""The one-word answer of a comparison, and its reason."""
+"""The one-word answer for a new embedding against an old one, and its reason."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from scipy.special import stdtrit
+
+from repeval_spark.metrics import METRICS
+from repeval_spark.metrics.losses import certain_losses
 from repeval_spark.metrics.registry import named
 from repeval_spark.options.settings import Settings
-from repeval_spark.results import Z95, Result, number, widened
+from repeval_spark.results import Result, number, percent
+from repeval_spark.studies.coverage import Coverage
 from repeval_spark.studies.differences import REPLICATES
 
 SAME_OVERLAP = 0.95
+SAME_DISPLACED = 0.005
+_LEAST_ERROR = 0.05  # a margin is never taken on less, or a near-perfect score would make every change matter
 _VALUES = {"better": 1.0, "worse": -1.0}
+_NAMED = 3
+_PHRASES = {
+    "worse": "is worse at",
+    "better": "is better at",
+    "same": "is as good at",
+    "inconclusive": "shows no clear difference in",
+}
 
 
-def verdict_rows(results: Sequence[Result], settings: Settings, labelled: bool) -> list[Result]:
-    overall = [row for row in results if row.scope == "overall"]
-    overlap = next(row for row in overall if row.metric == "neighbor_overlap")
-    word, reason = _by_metric(overall, settings) if labelled else _by_overlap(overlap.value or 0.0)
-    row = Result(_VALUES.get(word, 0.0), n_rows=overlap.n_rows, variant="difference")
-    return [named("verdict", replace(row, text=word)), named("verdict_reason", replace(row, text=reason))]
+@dataclass(frozen=True)
+class Evidence:
+    title: str  # in plain words, with the figures
+    word: str  # better, worse, same or inconclusive
+    lean: float = 0.0  # the gain, in margins
 
 
-def _by_overlap(overlap: float) -> tuple[str, str]:
-    kept = f"Rows keep {overlap:.0%} of their ten nearest neighbours"
-    if overlap >= SAME_OVERLAP:
-        return "same", f"{kept}."
-    return "changed", f"{kept}; without labels, nothing can say whether that is for better or for worse."
+@dataclass(frozen=True)
+class Verdict:
+    word: str
+    reason: str
+    evidence: Sequence[Evidence] = ()
+    uncovered: bool = False
+
+    def rows(self, scored: int) -> list[Result]:
+        row = Result(_VALUES.get(self.word, 0.0), n_rows=scored, variant="difference")
+        return [named("verdict", replace(row, text=self.word)), named("verdict_reason", replace(row, text=self.reason))]
 
 
-def _by_metric(overall: Sequence[Result], settings: Settings) -> tuple[str, str]:
+def judge(
+    old: Sequence[Result],
+    new: Sequence[Result],
+    changes: Sequence[Result],
+    coverage: Coverage,
+    settings: Settings,
+    labelled: bool,
+    names: tuple[str, str] = ("the old embedding", "The new embedding"),
+    comparisons: int = 1,
+) -> Verdict:
+    """`comparisons` is how many such verdicts a reader is shown, any of which could be wrong by chance."""
+    if labelled or settings.relevance is not None:
+        old, new, overall = ([row for row in rows if row.scope == "overall"] for rows in (old, new, changes))
+        pieces = list(_pieces(old, new, overall, settings))
+        evidence = [_weighed(*each, settings.margin, comparisons * len(pieces)) for each in pieces]
+        word = _combined(evidence)
+        sentences = [_compared(evidence, names), _lost(changes, word) or _advice(word, settings)]
+    else:
+        evidence, (word, *sentences) = [], _by_overlap(changes)
+    if coverage.broken > settings.max_missing * coverage.rows:
+        word, lacking = "worse", f"has no usable vector for {percent(coverage.broken, coverage.rows)}"
+    elif coverage.broken + coverage.absent > settings.max_missing * coverage.rows:
+        word = "inconclusive" if word in ("better", "same") else word
+        lacking = f"lacks {percent(coverage.broken + coverage.absent, coverage.rows)}"
+    else:
+        return Verdict(word, " ".join(filter(None, sentences)), evidence)
+    places = f", above all in {_listed(coverage.places[:_NAMED])}" if coverage.places else ""
+    told = f"{names[1]} {lacking} of the rows of {names[0]}{places}. On the rest: {sentences[0]}"
+    fix = "To judge a partial backfill on purpose, keep both sides to the filled rows with where, or raise max_missing."
+    return Verdict(word, f"{told} {fix}", evidence, True)
+
+
+def _pieces(
+    old: Sequence[Result], new: Sequence[Result], changes: Sequence[Result], settings: Settings
+) -> Iterator[tuple[str, Result, Result, Result]]:
     def rows_of(name: str) -> list[Result]:
-        rows = [row for row in overall if row.metric == name]
-        params = next(
-            (row.params for row in rows if row.options.get("probe") == "linear"), rows[0].params if rows else ""
-        )
-        return [
-            row for side in ("old", "new", "difference") for row in rows if (row.variant, row.params) == (side, params)
-        ]
+        own = [row for row in old if row.metric == name]
+        own = [row for row in own if row.options.get("probe") == "linear"] or own
+        return [row for rows in (old, new, changes) for row in rows if own and row.place == own[0].place]
 
-    rows = rows_of(settings.decide_by or "sdl")
-    if settings.decide_by is None and any(row.kind == "lower_bound" for row in rows[:2]):
-        rows = rows_of("mdl")
-    if len(rows) < 3:
-        return "inconclusive", f"{settings.decide_by} does not apply to this label."
-    old, new, change = rows
-    title = f"{old.metric} of the {old.options['probe']} probe" if "probe" in old.options else old.metric
+    few = "mdl" if any(row.kind == "lower_bound" for row in rows_of("sdl")[:2]) else "sdl"
+    titles = {few: "learning from few labels", "probe_loss": "learning from many labels", "retrieval_ndcg": "search"}
+    if settings.decide_by or settings.relevance is not None:
+        name = settings.decide_by or "retrieval_ndcg"
+        titles = {name: titles.get(name, name)}
+    for name, title in titles.items():
+        if len(rows := rows_of(name)) == 3:
+            yield title, rows[0], rows[1], rows[2]
+
+
+def _weighed(title: str, old: Result, new: Result, change: Result, margin: float, tests: int) -> Evidence:
     if old.value is None or new.value is None or change.value is None:
-        return "inconclusive", f"The change in {title} is undefined: {change.text}."
-    moved = f"{title} went from {number(old.value)} to {number(new.value)}"
-    if change.std_error is None and change.exact_count is None:
-        return "inconclusive", f"{moved}, and there are too few rows to measure the error of that."
-    reach, margin = Z95 * widened(change.std_error or 0.0, REPLICATES - 1), settings.margin * abs(old.value)
-    gain = change.value if change.better == "higher" else -change.value
-    told = f"{moved} ({change.better} is better), a change of {number(change.value)} ± {number(reach)} at 95%"
-    # A bound can only prove a change in its own direction.
-    provable = {"lower_bound": change.value > 0, "upper_bound": change.value < 0}.get(change.kind, True)
-    if provable and abs(gain) > reach and abs(gain) > margin:
-        return "better" if gain > 0 else "worse", f"{told}, beyond the margin of {settings.margin * 100:g}%."
-    if abs(gain) + reach <= margin and "bound" not in change.kind:
-        return "same", f"{told}, all within the margin of {settings.margin * 100:g}%."
-    return (
-        "inconclusive",
-        f"{told}, which neither passes the margin of {settings.margin * 100:g}% clearly nor stays within it.",
+        return Evidence(f"{title} (undefined: {change.text})", "inconclusive")
+    group, name = METRICS[old.metric].group, old.metric
+    scale = max(
+        1 - old.value if name == "retrieval_ndcg" else abs(old.value),
+        _LEAST_ERROR * (name in ("retrieval_ndcg", "probe_loss")),
     )
+    gain, margin = change.value if change.better == "higher" else -change.value, margin * scale
+    unit = {"retrieval_ndcg": "nDCG ", "probe_loss": "error ", "sdl": "total error ", "mdl": "total error "}.get(
+        name, ""
+    )
+    title = f"{title} ({unit}{number(new.value)} against {number(old.value)}"
+    if not change.std_error and group != "health" and (gain or change.std_error is None):
+        return Evidence(f"{title}, with no way to tell that from chance)", "inconclusive")
+    freedom = (
+        max((change.n_rows or 0) // (5 if group == "probe" else 1) - 1, 1)
+        if group == "retrieval" or name == "probe_loss"
+        else REPLICATES - 1
+    )
+    # Any one piece can make a verdict better or worse, so each is held to a stricter level. `same` needs them all.
+    strict, plain = (float(stdtrit(freedom, 1 - 0.025 / many)) * (change.std_error or 0.0) for many in (tests, 1))
+    provable = {"lower_bound": change.value > 0, "upper_bound": change.value < 0}.get(change.kind, True)
+    word = "same" if abs(gain) + plain <= margin and "bound" not in change.kind else "inconclusive"
+    if provable and abs(gain) > max(strict, margin):
+        word = "better" if gain > 0 else "worse"
+    return Evidence(f"{title})", word, gain / (margin or 1e-12))
+
+
+def _combined(evidence: Sequence[Evidence]) -> str:
+    words = {each.word for each in evidence}
+    if "worse" in words:
+        return "mixed" if "better" in words else "worse"
+    # One clear gain does not outweigh a loss that matters if it is real.
+    if "better" in words and all(each.lean > -1 for each in evidence):
+        return "better"
+    return "same" if words == {"same"} else "inconclusive"
+
+
+def _compared(evidence: Sequence[Evidence], names: tuple[str, str]) -> str:
+    clauses = [
+        f"{phrase} {_listed(titles)}"
+        for word, phrase in _PHRASES.items()
+        if (titles := [each.title for each in evidence if each.word == word])
+    ]
+    return f"{names[1]} {'; it '.join(clauses)}." if clauses else "Nothing that could decide was measured."
+
+
+def _lost(changes: Sequence[Result], word: str) -> str:
+    places = {scope: [row.key for row in certain_losses(changes, scope)] for scope in ("slice", "label")}
+    if word in ("worse", "mixed"):
+        places["query"] = [row.key for row in changes if row.scope == "query"]
+    told = [f"{title} {_listed([str(key)[:60] for key in keys[:_NAMED]])}" for title, keys in places.items() if keys]
+    return f"It lost most in {', and in '.join(told)}." if told else ""
+
+
+def _advice(word: str, settings: Settings) -> str:
+    more = "judged queries" if settings.relevance is not None else "labelled rows"
+    return {
+        "same": f"Every difference is within the margin of {settings.margin * 100:g}%.",
+        "inconclusive": f"More {more} would settle it, or a margin wider than {settings.margin * 100:g}%.",
+        "mixed": "Choose by what you use it for, and say so with decide_by.",
+    }.get(word, "")
+
+
+def _by_overlap(changes: Sequence[Result]) -> list[str]:
+    overlap, displaced = (
+        next(row.value or 0.0 for row in changes if (row.metric, row.scope) == (name, "overall"))
+        for name in ("neighbor_overlap", "displaced_share")
+    )
+    kept = f"Rows keep {percent(overlap, 1)} of their ten nearest neighbours"
+    if overlap >= SAME_OVERLAP and displaced < SAME_DISPLACED:
+        return ["same", f"{kept}."]
+    kept += f", but {percent(displaced, 1)} of rows keep one or none" if overlap >= SAME_OVERLAP else ""
+    slices = [str(row.key) for row in certain_losses(changes, "slice") if (row.value or 0) < overlap - 0.05][:_NAMED]
+    where = f" The change is largest in {_listed(slices)}." if slices else ""
+    return [
+        "changed",
+        f"{kept}.{where}",
+        "Without labels or judgements, nothing can say whether that is for better or for worse.",
+    ]
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

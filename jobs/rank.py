@@ -1,0 +1,8 @@
+"""`repeval rank` for spark-submit. It takes the same arguments."""
+
+import sys
+
+from repeval_spark.cli import main
+
+if __name__ == "__main__":
+    main(["rank", *sys.argv[1:]])

@@ -1,0 +1,95 @@
+"""The nearest rows to a fixed set of queries, as blocks stream past."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from repeval_spark.kernels.arrays import rank_within
+from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.hashing import TOP
+from repeval_spark.kernels.search import closer_than, search
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """Equal distances go to the smaller key."""
+
+    squared: np.ndarray  # (queries, k) distances, ascending; infinite where absent
+    keys: np.ndarray  # (queries, k)
+    codes: np.ndarray  # (queries, k, the references' columns of codes)
+    dot: bool = False  # `squared` holds negated inner products
+    repeats: bool = False  # references may share a key, and the nearest then stands for them all
+
+    @staticmethod
+    def of(
+        queries: Block, references: Block, k: int, earlier: bool = False, dot: bool = False, repeats: bool = False
+    ) -> Neighbors:
+        """With `earlier`, a query sees only the references with a smaller key."""
+        codes, shape = _codes(references), (len(queries), k)
+        if not len(references):
+            return Neighbors(
+                np.full(shape, np.inf),
+                np.full(shape, TOP, np.uint64),
+                np.zeros((*shape, codes.shape[1]), int),
+                dot,
+                repeats,
+            )
+        keys, order = (
+            np.unique(references.keys, return_index=True)
+            if repeats
+            else (np.sort(references.keys), np.argsort(references.keys))
+        )
+        visible = np.searchsorted(keys, queries.keys) if earlier else None
+        index, squared = search(queries.points, references.points[order], k, visible, dot)
+        found = Neighbors(squared, keys[index], codes[order[index]], dot, repeats)
+        rest = np.delete(np.arange(len(references)), order)
+        return found.updated(queries, references.take(rest), again=False) if len(rest) else found
+
+    def updated(self, queries: Block, references: Block, again: bool = True) -> Neighbors:
+        """The same as adding these references' own lists, but quicker: only rows that beat a list are measured."""
+        k = self.squared.shape[1]
+        pairs = closer_than(
+            queries.points, references.points, self.squared[:, -1], len(queries) * (2 * k + 8), self.dot
+        )
+        if pairs is None:  # lists that are not yet full, or many ties
+            distinct = references if again else references.take(np.unique(references.keys, return_index=True)[1])
+            return self + Neighbors.of(queries, distinct, k, dot=self.dot, repeats=self.repeats)
+        query, reference, squared = pairs
+        return self._with(query, squared, references.keys[reference], _codes(references)[reference])
+
+    def __add__(self, other: Neighbors) -> Neighbors:
+        query, place = np.nonzero((other.squared <= self.squared[:, -1:]) & np.isfinite(other.squared))
+        return self._with(query, other.squared[query, place], other.keys[query, place], other.codes[query, place])
+
+    def head(self, queries: int) -> Neighbors:
+        return replace(self, squared=self.squared[:queries], keys=self.keys[:queries], codes=self.codes[:queries])
+
+    @staticmethod
+    def concat(parts: Sequence[Neighbors]) -> Neighbors:
+        """The lists of further queries."""
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(each, name) for each in parts]) for name in ("squared", "keys", "codes")
+        }
+        return replace(parts[0], **joined)
+
+    def _with(self, query: np.ndarray, squared: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> Neighbors:
+        hit, k = np.unique(query), self.squared.shape[1]
+        query = np.append(np.repeat(hit, k), query)
+        squared, keys = np.append(self.squared[hit], squared), np.append(self.keys[hit], keys)
+        codes = np.vstack([self.codes[hit].reshape(len(hit) * k, codes.shape[1]), codes])
+        if self.repeats:
+            order = np.lexsort((squared, keys, query))
+            squared[order[1:][(np.diff(query[order]) == 0) & (np.diff(keys[order]) == 0)]] = np.inf
+        order = np.lexsort((keys, squared, query))
+        best = order[rank_within(query[order]) < k].reshape(-1, k)
+        merged = replace(self, squared=self.squared.copy(), keys=self.keys.copy(), codes=self.codes.copy())
+        merged.squared[hit], merged.keys[hit], merged.codes[hit] = squared[best], keys[best], codes[best]
+        return merged
+
+
+def _codes(block: Block) -> np.ndarray:
+    return np.zeros((len(block), 0), int) if block.codes is None else block.codes
