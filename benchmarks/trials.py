@@ -52,13 +52,16 @@ def as_block(vectors: np.ndarray, seed: int, **texts: np.ndarray) -> Block:
 def tabulate(trial: Trial, about: str | None) -> None:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument(
+        "--first", type=int, default=1_000, help="The first seed; thresholds were chosen on those below"
+    )
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--real", nargs=3, metavar=("PARQUET", "EMBEDDING", "LABEL"), help="In place of the digits")
     options = parser.parse_args()
     outcomes: dict[str, Counter[str]] = defaultdict(Counter)
     with ProcessPoolExecutor(options.jobs, initializer=threadpool_limits, initargs=(1,)) as pool:
         run = partial(trial, real=options.real and tuple(options.real))  # type: ignore[call-arg]
-        for found in pool.map(run, range(options.trials)):
+        for found in pool.map(run, range(options.first, options.first + options.trials)):
             for case, outcome in found.items():
                 outcomes[case][outcome] += 1
     print(*_lines(outcomes), sep="\n")

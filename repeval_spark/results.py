@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 Z95 = 1.959963984540054
+ONE_FIT = "for one fit of the clusters; another seed gives another figure"
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,10 @@ def number(value: float) -> str:
     if 1_000 <= size < 1e15 or (size < 1_000 and value == round(value)):
         return f"{value + 0.0:,.0f}"
     return f"{value:.4f}" if 0.001 <= size < 1 else f"{value:.4g}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def percent(part: float, whole: float) -> str:

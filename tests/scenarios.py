@@ -26,6 +26,8 @@ def every_feature(spark, folder, **unpinned):
         "large": rs.evaluate(rs.Dataset(frame, label="label"), slice_by="label", distance="cosine", **unpinned),
         "all": rs.evaluate(timed, metrics="all", window="7 days", backtest=2, k=[3, 4], probe="linear"),
         "compare": rs.compare(timed, rs.Dataset(small, "new", label="planted", time="day"), metrics="purity"),
+        "weekly": rs.evaluate(rs.Dataset(small, time="day"), window="7 days", k=4, slice_by="planted"),
+        "rank": rs.rank(rs.Dataset(large, label="label"), compress="binary", decide_by="retrieval_ndcg"),
         "counts": rs.evaluate(rs.Dataset(large, None, cluster="id", label="label")),
     }
     found = {f"{name} {key}": value for name, report in reports.items() for key, value in figures(report).items()}

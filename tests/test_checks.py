@@ -48,8 +48,8 @@ def test_max_drop_is_skipped_with_no_history_but_undefined_still_fails():
     assert outcome(check, row("purity", None)).value == 0
 
 
-@pytest.mark.parametrize(("value", "passed"), [(0.31, 1), (0.29, 0)])
-def test_beating_the_baseline_takes_two_standard_errors(value, passed):
+@pytest.mark.parametrize(("value", "passed"), [(0.30, 1), (0.29, 0)])
+def test_beating_the_baseline_takes_its_interval(value, passed):
     results = row("silhouette", value, std_error=0.03), row("silhouette", 0.2, std_error=0.04, variant="random")
     assert outcome({"metric": "silhouette", "beats_baseline": True}, *results).value == passed
 

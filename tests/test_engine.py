@@ -2,6 +2,7 @@
 
 import pydoc
 from collections import Counter
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def on_spark(monkeypatch):
 
 
 @pytest.mark.slow
-def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, monkeypatch):
+def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, monkeypatch, tmp_path):
     columns = weeks(4, 1_000, [None, "split"])
     vectors = columns.pop("embedding") + np.random.default_rng(0).standard_normal((8_000, 16), np.float32) * 2
     holes = [None if at % 50 == 0 else each for at, each in enumerate(vectors.tolist())]
@@ -46,11 +47,26 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
         files=3, embedding=holes, new=vectors[:, :6].copy(), shop=columns["id"] % 3, x=vectors[:, 0].copy(), **columns
     )
     data, new = (rs.Dataset(table, name, label="planted", time="day") for name in ("embedding", "new"))
-    quick = {"probe": "linear", "probe_rows": 400, "twin_rows": 2_500, "chunk_rows": 1_000, "clusterer": "sklearn"}
+    quick = {
+        "probe": "linear",
+        "probe_rows": 400,
+        "epsilon": [0.1, 0.2, 0.4, 0.8],
+        "twin_rows": 2_500,
+        "chunk_rows": 1_000,
+        "clusterer": "sklearn",
+    }
 
     def reports():
         return [
-            rs.evaluate(data, metrics="all", window="7 days", k=[4, 5], slice_by="shop", **quick),
+            rs.evaluate(
+                data,
+                metrics="all",
+                window="7 days",
+                k=[4, 5],
+                slice_by="shop",
+                cluster_table=str(tmp_path / uuid4().hex),
+                **quick,
+            ),
             rs.evaluate(
                 rs.Dataset(table, label="shop", cluster="planted"), distance="cosine", slice_by="shop", **quick
             ),

@@ -8,7 +8,7 @@ from repeval_spark.kernels.health import Directions
 from repeval_spark.kernels.moments import Comoments
 from repeval_spark.metrics import METRICS, apply
 from repeval_spark.metrics.derived import cka
-from repeval_spark.metrics.geometry import neighborhoods_of
+from repeval_spark.metrics.geometry import neighborhoods_of, singular_value
 from tests.memory import block
 from tests.tables import rotated
 
@@ -72,3 +72,9 @@ def test_cka_equals_the_alignment_of_centred_gram_matrices():
     left, right = (centring @ each @ each.T @ centring for each in (old, new))
     found = cka(Comoments.of(old), Comoments.of(new), Comoments.of(old, new))
     assert found.value == pytest.approx((left * right).sum() / np.linalg.norm(left) / np.linalg.norm(right))
+
+
+def test_the_spectrum_shows_its_cliff_where_it_is():
+    vectors = rotated(np.pad(np.random.default_rng(0).normal(size=(2_000, 381)), ((0, 0), (0, 3))))
+    values = {int(row.key): row.value for row in singular_value(Comoments.of(vectors))}
+    assert (values[381] > 0.3, values[382] < 1e-6, len(values) <= 64) == (True, True, True)

@@ -6,7 +6,7 @@ from sklearn import metrics as sk
 from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
-from repeval_spark.engine.table import MemoryTable
+from repeval_spark.engine import MemoryTable, Roles, Subject
 from repeval_spark.metrics import METRICS
 from repeval_spark.options.settings import Settings
 from repeval_spark.spark.join_plan import Side
@@ -22,7 +22,8 @@ TWIN = [each for each in METRICS.values() if each.group == "twin"]
 def scored(training, twin, k, metrics=TWIN, seeds=2, baseline=False, **settings):
     rows = [each.ordered("sample") for each in (training, twin)]
     periods = [Period(Side(MemoryTable(each), len(each), each), k, Settings(**settings), None, seeds) for each in rows]
-    return {(row.metric, row.variant, row.key): row for row in score_pair(*periods, metrics, baseline, {})}
+    subject = Subject([], roles=Roles(frozenset()), settings=Settings(**settings))
+    return {(row.metric, row.variant, row.key): row for row in score_pair(*periods, metrics, baseline, subject)}
 
 
 def held(k, event, seed, rows_each=80):
@@ -77,6 +78,12 @@ def test_repeated_vectors_raise_no_alarm():
     assert found["twin_held", "observed", None].value == 1
 
 
+def test_near_copies_raise_no_alarm():
+    rng, pairs = np.random.default_rng(0), [week(8, 80, seed)[0] for seed in range(2)]
+    old, new = (np.vstack([each, each[:200] + 0.01 * rng.normal(size=(200, 16))]) for each in pairs)
+    assert scored(block(old), block(new, 1), 8)["twin_held", "observed", None].value == 1
+
+
 def test_too_few_rows_never_pass_for_stability():
     row = held(8, None, 0, rows_each=6)
     assert row.kind == "undefined"
@@ -85,7 +92,10 @@ def test_too_few_rows_never_pass_for_stability():
 def test_noise_has_no_reproducible_clustering_and_no_shift():
     old, new = np.random.default_rng(0).normal(size=(2, 600, 30))
     found = scored(block(old), block(new, 1), 8, baseline=True)
-    assert "no reproducible clustering" in found["twin_held", "observed", None].text
+    assert (
+        found["twin_held", "observed", None].value,
+        found["twin_adjusted_rand", "same_window", None].value < 0.4,
+    ) == (1, True)
     assert found["twin_adjusted_rand", "random", None].value < 0.1
     shift = found["twin_shift_auc", "observed", None]
     assert abs(shift.value - 0.5) < 3 * shift.std_error

@@ -27,7 +27,7 @@ def test_a_backtest_points_at_the_week_and_names_the_cluster(delta):
         ("2025-01-13", 1),
         ("2025-01-06", None),
     ]
-    assert "In the window from 2025-01-20, cluster 0 vanished" in str(report)
+    assert "In the window from 2025-01-20, training cluster 0 vanished" in " ".join(report.findings)
     assert "has no rows" in held[3].text
     assert (report["rows"].value, report.run.as_of) == (480, datetime(2025, 2, 3, tzinfo=UTC))
     assert report.get("twin_adjusted_rand", "same_window").value > report.get("twin_adjusted_rand", "random").value
@@ -81,20 +81,22 @@ def test_two_weeks_of_a_long_table_read_two_weeks_of_files(delta):
     assert rs.evaluate(data, **settings)["twin_adjusted_rand"].value == 1
 
 
-@pytest.mark.parametrize(
-    ("until", "message"),
-    [("2030-01-01", "has no rows"), ("2025-01-13", "has no rows"), ("2025-01-14", "twin-sample validation needs")],
-)
-def test_an_empty_or_tiny_window_shows_the_time_range(frame, until, message):
+def test_an_empty_latest_window_shows_the_time_range_and_a_first_one_gives_a_report(frame):
     data = rs.Dataset(frame(**weeks(3, 14, [None] * 2)), time="day")
-    with pytest.raises(rs.InputError, match=f"{message}.*runs from 2025-01-06 to 2025-01-19"):
-        rs.evaluate(data, window="7 days", until=until, k=3, metrics="twin")
+    with pytest.raises(rs.InputError, match=r"has no rows.*runs from 2025-01-06 to 2025-01-19"):
+        rs.evaluate(data, window="7 days", until="2030-01-01", k=3, metrics="twin")
+    assert (
+        "has no rows" in rs.evaluate(data, window="7 days", until="2025-01-13", k=3, metrics="twin")["twin_held"].text
+    )
 
 
 def test_a_ready_twin_and_a_hash_split(frame):
     training, twin = (frame(embedding=week(5, 60, seed, event)[0]) for seed, event in ((0, None), (1, "split")))
     ready = rs.evaluate(training, twin=twin, k=5, metrics="twin", baseline=False)
-    assert (ready["twin_held"].value, ready["twin_held"].text[-5:]) == (0, "split")
+    assert (ready["twin_held"].value, "split, and its successors are in cluster" in ready["twin_held"].text) == (
+        0,
+        True,
+    )
     assert rs.evaluate(training, k=5, metrics="twin", baseline=False)["twin_held"].value == 1
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -105,13 +106,16 @@ def _history(options: dict[str, Any]) -> None:
     names = [each.name for name in options.get("metrics", "").split(",") if name for each in _named(name.strip())]
     _start(options["table"])
     from repeval_spark.report import store
-    from repeval_spark.report.grids import trend_grids
+    from repeval_spark.report.history import trend_grids
 
     frame = store.history(options["table"], options.get("name"))
-    trend = store.trends(frame.where(frame["metric"].isin(names)) if names else frame, runs)
-    if trend.empty:
+    trend = store.trends(
+        frame.where(frame["metric"].isin(names) | (frame["scope"] == "check")) if names else frame, runs
+    )
+    if not (trend["scope"] == "overall").any():
         raise InputError(f"No saved result in {options['table']} matches. Check --name and --metrics.")
-    rows = trend.astype(object).where(trend.notna(), None).to_dict("records")
+    overall = trend[trend["scope"] == "overall"].drop(columns=["scope", "key"])
+    rows = overall.astype(object).where(overall.notna(), None).to_dict("records")
     _show(options, lambda: rows, lambda: console.tables(trend_grids(trend)))
 
 
@@ -151,7 +155,7 @@ def _check_html_target(path: str | None) -> None:
 
 
 def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, study: "Study") -> None:
-    from repeval_spark.report import store
+    from repeval_spark.report import cluster_table, store
     from repeval_spark.spark.locations import Location
 
     timed = ["time"] if any(rows.has("time") for rows in study.frames) else []
@@ -159,9 +163,12 @@ def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, st
         "output": (outputs.output, store.SCHEMA.names),
         "assignments": (outputs.assignments, [*store.ASSIGNMENT_COLUMNS, *timed]),
     }
-    places = [Location.of(spark, each) for each in (outputs.output, outputs.assignments) if each]
-    if len(places) > 1 and (places[0].holds(places[1]) or places[1].holds(places[0])):
-        raise InputError("output and assignments hold different columns. Give each a table of its own.")
+    places = [
+        Location.of(spark, each) for each in (outputs.output, outputs.assignments, study.settings.cluster_table) if each
+    ]
+    if any(one.holds(other) for one, other in permutations(places, 2)):
+        raise InputError("output, assignments and cluster_table hold different columns. Give each a table of its own.")
+    targets["cluster-table"] = study.settings.cluster_table, cluster_table.SCHEMA.names
     for option, (target, columns) in targets.items():
         if target:
             if ours and Location.of(spark, target).is_forgotten(spark):

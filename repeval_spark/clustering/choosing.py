@@ -5,6 +5,7 @@ from collections import Counter
 
 from repeval_spark import limits
 from repeval_spark.clustering import fitting
+from repeval_spark.clustering.fitting import SavedCentres
 from repeval_spark.clustering.refining import Measured
 from repeval_spark.engine import Labels, Roles, Steps, Subject, Table, summary
 from repeval_spark.errors import InputError, TooFewRows
@@ -13,8 +14,13 @@ from repeval_spark.options.settings import Settings
 
 
 @summary(name="k")
-def default_k(class_sizes: Counter[str], usable: int) -> int:
-    return len(class_sizes) if 2 <= len(class_sizes) <= limits.CLASSES else math.isqrt(min(usable, 10_000))
+def default_k(class_sizes: Counter[str], usable: int, saved_centres: SavedCentres) -> int:
+    if 2 <= len(class_sizes) <= limits.CLASSES:
+        return len(class_sizes)
+    # A k that followed the row count would renumber the clusters every week.
+    if saved_centres.same_series and saved_centres.centres is not None and len(saved_centres.centres) <= usable:
+        return len(saved_centres.centres)
+    return math.isqrt(min(usable, 10_000))
 
 
 @summary(name="k", when=lambda roles, _: roles.has("cluster"))

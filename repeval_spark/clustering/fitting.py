@@ -34,6 +34,7 @@ from repeval_spark.options.settings import Settings
 _ROWS_PER_CLUSTER = 256
 _LEAST_ROWS_PER_CLUSTER = 32
 _ITERATION_WORK = 5e10  # rows x k x dimensions: about a second of the driver's time
+_WORTH_MOVING = 0.02
 _MOST_SEEDED = 1_024  # past this k, careful seeding costs more than the fit
 # MLlib only has to start the fit: the repair and Lloyd's iterations that follow run some 20 times faster in NumPy.
 _MLLIB_ROWS_PER_CLUSTER = 20
@@ -46,11 +47,14 @@ class Platform(Protocol):
     def kmeans_start(self, sample: Block, k: int, seed: int) -> np.ndarray | None:
         """MLlib's centres. None where there is no MLlib, as over Spark Connect before 4.0."""
 
+    def kmeans(self, table: Table, origin: np.ndarray, k: int, seed: int) -> np.ndarray:
+        """MLlib's centres over every row. It measures by norms and products, so the rows are centred on `origin`."""
+
     def fit(self, estimator: Any, sample: Block) -> Any:
         """A pyspark.ml model."""
 
-    def predicting(self, table: Table, models: dict[str, Any]) -> Table:
-        """`table` with a text column of each model's predictions."""
+    def predicting(self, table: Table, models: dict[str, Any], raw: bool) -> Table:
+        """`table` with a text column of each model's predictions; if `raw`, from the vectors as they are stored."""
 
     def count(self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing]) -> dict[str | None, Counts]:
         """Rows by cluster and label, where their table of counts would not fit in a task."""
@@ -60,8 +64,28 @@ class Platform(Protocol):
 class Fitted:
     clustering: Clustering
     how: str  # for the report
-    rows: int = 0  # the rows that it was fitted on
+    rows: int = 0  # the rows that it was fitted on; 0 if that was not done here
     model: Any = None  # a pyspark.ml model, whose predictions `coded` must first write into the table
+    final: bool = False  # whether its centres must stay where they are
+
+
+@dataclass(frozen=True, eq=False)
+class SavedCentres:
+    """What `cluster_table` holds of an earlier run."""
+
+    run_id: str | None = None
+    centres: np.ndarray | None = None
+    same_series: bool = False
+
+    def obstacle(self, k: int | None, dimension: int, settings: Settings) -> str | None:
+        if settings.estimator is not None or settings.clusterer == "mllib":
+            return "only the built-in k-means can start from saved centres"
+        if self.centres is None:
+            return "the series has no earlier run"
+        for name, before, now in zip(("k", "the dimension"), self.centres.shape, (k, dimension), strict=True):
+            if before != now:
+                return f"{name} changed from {before} to {now}"
+        return None if self.same_series else "the settings changed"
 
 
 def fit_rows(settings: Settings, k: int | None, dimension: int) -> int:
@@ -84,7 +108,9 @@ def fit(platform: Platform, pool: Block, k: int | None, settings: Settings, repe
         assert k is not None
         return _kmeans(platform if mllib and settings.clusterer != "sklearn" else None, sample, k, seed)
     estimator = estimators.configured(settings.estimator, k, seed, keep_seed=repeat == 0)
-    how = f"{estimators.name_of(estimator)} on {len(sample):,} rows"
+    how = estimators.name_of(estimator) + (
+        ", as it was fitted" if estimators.is_fitted(estimator) else f" on {len(sample):,} rows"
+    )
     if estimators.is_mllib(estimator):
         return _spark_estimator(platform, estimator, sample, how)
     try:
@@ -113,6 +139,8 @@ def _led_by(far: Block, pool: Block) -> Block:
 
 def repeats(settings: Settings, wanted: int) -> int:
     """How many seeds are worth fitting: one, for an estimator that takes none."""
+    if estimators.is_fitted(settings.estimator):
+        return 1
     return wanted if settings.estimator is None or estimators.seed_parameters(settings.estimator) else 1
 
 
@@ -129,6 +157,11 @@ def mllib_start() -> bool:
 
 
 @summary
+def saved_centres() -> SavedCentres:
+    return SavedCentres()
+
+
+@summary
 def fitted(
     sample: Block,
     far_rows: Block,
@@ -137,8 +170,28 @@ def fitted(
     platform: Platform,
     repeat: int,
     mllib_start: bool,
+    saved_centres: SavedCentres,
 ) -> Fitted:
-    return fit(platform, _led_by(far_rows, sample), k, settings, repeat, mllib_start and len(settings.k or ()) < 2)
+    pool = _led_by(far_rows, sample)
+    if saved_centres.centres is not None and not saved_centres.obstacle(k, sample.dimension, settings):
+        return _continued(pool.head(fit_rows(settings, k, pool.dimension)), saved_centres.centres, saved_centres.run_id)
+    return fit(platform, pool, k, settings, repeat, mllib_start and len(settings.k or ()) < 2)
+
+
+@summary(name="fitted", when=lambda roles, settings: settings.clusterer == "mllib" and not roles.random)
+def fit_in_mllib(
+    platform: Platform, checked_table: Table, sample: Block, k: int, settings: Settings, repeat: int
+) -> Fitted:
+    seed, (origin, scale) = hashing.small_seed("fit", settings.seed, repeat), frame_of(sample.points)
+    if len(sample.distinct()) <= k or k == 1:  # MLlib refuses these, and they leave nothing to fit
+        return _kmeans(None, sample, k, seed)
+    try:
+        centres = platform.kmeans(checked_table, origin, k, seed)
+    except Exception as error:
+        raise InputError(
+            f"MLlib's k-means failed: {first_line(error)} Leave clusterer out for the built-in one."
+        ) from None
+    return Fitted(Centres.at(centres, origin, scale), "MLlib's k-means over every row", checked_table.rows, final=True)
 
 
 @summary(name="fitted", when=lambda roles, _: roles.has("cluster"))
@@ -163,7 +216,7 @@ def coded(table: Table, fits: Sequence[Fitted], platform: Platform | None = None
     models = {
         each.clustering.column: each.model for each in fits if isinstance(each.clustering, FromColumn) and each.model
     }
-    table = platform.predicting(table, models) if platform and models else table
+    table = platform.predicting(table, models, not fits[0].rows) if platform and models else table
     return table.mapped(partial(clustered, [each.clustering for each in fits]))
 
 
@@ -197,7 +250,18 @@ def _kmeans(platform: Platform | None, sample: Block, k: int, seed: int) -> Fitt
         how = "scikit-learn's k-means++"
         centres = kmeans_plusplus((start.points - origin) * scale, k, random_state=seed)[0] / scale + origin
     centres = KMeansSolver(points, sample.cosine).improve(centres)
-    return Fitted(Centres.at(centres, origin, scale), f"{how}, repaired on {len(sample):,} rows", len(sample))
+    return Fitted(Centres.at(centres, origin, scale), f"{how}, improved on {len(sample):,} rows", len(sample))
+
+
+def _continued(sample: Block, centres: np.ndarray, run_id: str | None) -> Fitted:
+    """The saved centres stay, or move, or are rearranged, each only for a gain that is more than the sample's noise."""
+    solver = KMeansSolver(sample.points, sample.cosine)
+    for attempt in (partial(solver.iterate, steps=100), solver.improve):
+        if solver.cost(moved := attempt(centres)) < (1 - _WORTH_MOVING) * solver.cost(centres):
+            centres = moved
+    return Fitted(
+        Centres.at(centres, *frame_of(sample.points)), f"k-means, from the centres of run {run_id}", len(sample)
+    )
 
 
 def _mllib_centres(platform: Platform, sample: Block, k: int, seed: int) -> np.ndarray | None:
@@ -209,10 +273,15 @@ def _mllib_centres(platform: Platform, sample: Block, k: int, seed: int) -> np.n
 
 def _spark_estimator(platform: Platform, estimator: Any, sample: Block, how: str) -> Fitted:
     try:
-        model = platform.fit(estimator, sample)
+        model = estimator if estimators.is_fitted(estimator) else platform.fit(estimator, sample)
     except Exception as error:
         raise InputError(f"The clusterer {how} failed: {first_line(error)}") from None
     names = [str(code) for code in range(estimators.own_count(estimator) or 0)]
     if not names:
         raise InputError(f"The clusterer {how} has no parameter k. Use a pyspark.ml.clustering estimator.")
-    return Fitted(FromColumn(f"predicted_{hashing.salt(id(model), model.uid)}", names), how, len(sample), model)
+    return Fitted(
+        FromColumn(f"predicted_{hashing.salt(id(model), model.uid)}", names),
+        how,
+        len(sample) * (model is not estimator),
+        model,
+    )

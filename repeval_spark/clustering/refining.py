@@ -85,7 +85,7 @@ def _measure(
 
 def _moved(result: Measured, cosine: bool) -> Centres | None:
     centres, moments = result.fitted.clustering, result.moments
-    if not isinstance(centres, Centres) or not moments.within:
+    if not isinstance(centres, Centres) or result.fitted.final or not moments.within:
         return None
     means = unit_rows(moments.means) if cosine else moments.means
     target = np.where(moments.sizes[:, None] > 0, means, centres.centres)

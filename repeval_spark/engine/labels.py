@@ -10,7 +10,7 @@ from repeval_spark.engine.roles import Roles
 from repeval_spark.engine.samples import drawn
 from repeval_spark.engine.scan import Fold
 from repeval_spark.engine.table import Table
-from repeval_spark.errors import InputError
+from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels.block import Block
 from repeval_spark.options.settings import Settings
 
@@ -63,7 +63,7 @@ def labelled(table: Table, roles: Roles, subject: Subject) -> Steps[int]:
     rows = yield Scan(table, Fold(lambda block: len(block) - block.columns["label"].null_count))
     yield [(subject, "usable")]
     if not rows:
-        raise InputError(f"No usable row has a label in {roles.label!r}. Check the column, and any join.")
+        raise TooFewRows(f"No usable row has a label in {roles.label!r}. Check the column, and any join.")
     return rows
 
 

@@ -34,6 +34,7 @@ class Exchange:
     summarise: Callable[[list[Any]], Any]  # all the pieces of one group; summaries merge with +
     groups: int
     steps: tuple[Step, ...] = ()
+    shows: bool = False  # whether it wants the `show` column
 
 
 Part = Fold | Exchange

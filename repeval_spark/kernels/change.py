@@ -1,21 +1,27 @@
-"""Tests of whether each training cluster is still there, in the same place, in the twin sample."""
+"""Tests of whether each training cluster is still there in the twin sample, and of whether a topic is new."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 import scipy  # its submodules load on first use, and scipy.stats is slow to
+from scipy.sparse.csgraph import connected_components
 
 from repeval_spark.kernels.arrays import members, squared_norms
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.kmeans import best_splits
 from repeval_spark.kernels.moments import GroupMoments
+from repeval_spark.kernels.novelty import without_near_copies
 from repeval_spark.kernels.search import search
 
-_LEVEL = 0.05  # for all clusters and both tests together
+_LEVEL = 0.05  # for all clusters and all three tests together
+_UNSTABLE_LEVEL = 1e-4  # where the clusters cannot be reproduced, and nearest rows predict them with a bias
+_APPEARED = 0.35
+_POOLED_ROWS = 5_000  # of each sample
+_NEIGHBORHOODS = (20, 30, 45, 70)
 _SHRUNK = 0.6
 _VANISHED = 0.1
 _MOVED_AUC = 0.7
@@ -32,7 +38,7 @@ class Event:
 
     def describe(self, names: Sequence[str]) -> str:
         if self.kind == "merged":
-            return f"merged with cluster {names[self.other]}"
+            return f"merged with training cluster {names[self.other]}"
         return f"shrank to {self.kept:.0%} of its share" if self.kind == "shrank" else self.kind
 
 
@@ -40,18 +46,23 @@ class Event:
 class Changes:
     events: dict[int, Event]
     testable: np.ndarray  # whether the cluster's complete loss would be significant
-    received: np.ndarray  # distinct twin rows, by cluster
+    received: np.ndarray  # twin rows, near copies aside, by cluster
+    appeared: Sequence[np.ndarray] = ()  # the keys of the twin rows in each new topic, largest first
+    pooled: int = 0  # the twin rows that those are among
 
     @property
     def twin_rows(self) -> int:
         return int(self.received.sum())
 
 
-def find_changes(training: Block, twin: Block, groups: int) -> Changes:
-    """`training` carries its clusters and `twin` those of its nearest training rows. Both are in sample order."""
-    training, twin = training.distinct(), twin.distinct()
+def find_changes(training: Block, twin: Block, groups: int, near: float, stable: bool) -> Changes:
+    """`training` carries its clusters and `twin` those of its nearest training rows. Both are in sample order.
+
+    The tests take rows for independent, so a row within `near` of an earlier one is left out.
+    """
+    training, twin = (without_near_copies(each.distinct(), near) for each in (training, twin))
     before, after = (np.bincount(block.clusters() + 1, minlength=groups + 1)[1:] for block in (training, twin))
-    level = _LEVEL / (2 * max(int(np.count_nonzero(before)), 1))
+    level = (_LEVEL if stable else _UNSTABLE_LEVEL) / (4 * max(int(np.count_nonzero(before)), 1))
     kept = after / len(twin) / np.maximum(before, 1) * len(training)
     # Both counts are random. Given their sum, the twin's is binomial when the cluster's share is unchanged.
     twin_share = len(twin) / (len(twin) + len(training))
@@ -64,7 +75,28 @@ def find_changes(training: Block, twin: Block, groups: int) -> Changes:
     moved = [code for code in moved if kept[code] >= _VANISHED]
     if moved:
         events = _explained(events, moved, training.assigned(), twin.assigned(), kept)
-    return Changes(dict(sorted(events.items())), (1 - twin_share) ** before < level, after)
+    return Changes(dict(sorted(events.items())), (1 - twin_share) ** before < level, after, *_appeared(training, twin))
+
+
+def _appeared(training: Block, twin: Block) -> tuple[list[np.ndarray], int]:
+    """Twin rows whose neighbourhoods, in both samples together, are nearly all twin rows. Those that touch are a topic.
+
+    Neighbours are found blind to which sample a row is from, so the hypergeometric test holds whatever the user's k.
+    """
+    training, twin = (replace(each.head(_POOLED_ROWS).bare(), codes=None) for each in (training, twin))
+    both = Block.concat([training, twin])  # a tie goes to the training row, and so never towards an alarm
+    near = search(twin.points, both.points, min(_NEIGHBORHOODS[-1] + 1, len(both)))[0][:, 1:] - len(training)
+    sizes, reach = (near >= 0).cumsum(axis=1), np.zeros(len(twin), int)
+    level = _LEVEL / 2 / len(twin) / len(_NEIGHBORHOODS)
+    for size in (each for each in _NEIGHBORHOODS if each <= near.shape[1]):
+        new = np.arange(size + 1)
+        rare = (size - new) / len(training) < _APPEARED * new / len(twin)
+        sure = scipy.stats.hypergeom.sf(new - 1, len(both) - 1, len(twin) - 1, size) < level
+        reach[(rare & sure)[sizes[:, size - 1]]] = size
+    centre, place = np.nonzero((np.arange(near.shape[1]) < reach[:, None]) & (near >= 0))
+    links = scipy.sparse.coo_matrix((np.ones(len(centre)), (centre, near[centre, place])), (len(twin), len(twin)))
+    topics = [twin.keys[rows] for _, rows in members(connected_components(links, directed=False)[1]) if len(rows) > 1]
+    return sorted(topics, key=len, reverse=True), len(twin)
 
 
 def _moved(references: Block, twin: Block, level: float) -> list[int]:

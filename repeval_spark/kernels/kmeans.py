@@ -56,6 +56,9 @@ class KMeansSolver:
         """At most `steps` of Lloyd's iterations, with no repair."""
         return self._lloyd((centres - self.origin) * self.scale, steps).centres / self.scale + self.origin
 
+    def cost(self, centres: np.ndarray) -> float:
+        return self._assign((centres - self.origin) * self.scale)[1]
+
     def _lloyd(self, centres: np.ndarray, steps: int) -> _Fit:
         ones = np.ones(len(self.rows), np.float32)
         before = np.inf

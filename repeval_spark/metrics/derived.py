@@ -15,7 +15,14 @@ register(
 register(
     "hartigan_rule", "sweep", None, "never", "The gain from k to k + 1. It grows with rows; do not choose k by it."
 )
-register("suggested_k", "sweep", None, "never", "The k of the largest gap. The text says whether it shows structure.")
+register("suggested_k", "sweep", None, "never", "The k whose silhouette most exceeds that of random vectors.")
+register(
+    "started_from",
+    "sweep",
+    None,
+    "never",
+    "1 if k-means started from the centres of the run in the text; else 0, and why.",
+)
 register("default_k", "sweep", None, "never", "The k that the run settled on, where the settings left it open.")
 register("verdict", "compare", None, "never", "better, worse, mixed, same, inconclusive or changed, in the text.")
 register("verdict_reason", "compare", None, "never", "The sentence behind the verdict, in the text.")

@@ -17,6 +17,7 @@ from repeval_spark.results import Result, estimate, exact, mean_error, ratio, un
 HUB_NEIGHBORS = 10
 _SAMPLE_ROWS = 5_000
 _REPORTED_VALUES = 64
+_CLIFF = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,8 @@ def mean_cosine(unit_sum: Directions) -> Result:
 def singular_value(scatter_matrix: Comoments) -> Iterator[Result]:
     """Up to 64 singular values of the uncentred matrix, over the largest, keyed by their rank."""
     values = scatter_matrix.singular_values
-    ranks = np.unique(np.geomspace(1, len(values), _REPORTED_VALUES).round().astype(int))
+    cliffs = np.flatnonzero(values[1:-1] > _CLIFF * values[2:])[:3] + 2  # so that a chart shows each where it is
+    ranks = np.unique([*np.geomspace(1, len(values), _REPORTED_VALUES).round().astype(int), *cliffs, *cliffs + 1])
     for rank in ranks if len(values) > _REPORTED_VALUES else range(1, len(values) + 1):
         row = ratio(values[rank - 1], values[0], scatter_matrix.rows, "every vector is zero")
         yield replace(row, scope="size", key=str(rank))

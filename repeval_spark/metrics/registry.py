@@ -43,7 +43,7 @@ class Metric:
         while waiting:
             found |= waiting
             waiting = {need for name in waiting for each in SUMMARIES.get(name, ()) for need in each.needs} - found
-        return bool(found & {"measured", "agreement", "equal_size", "changes"})
+        return bool(found & {"measured", "agreement", "equal_size", "changes"})  # novelty needs none
 
 
 GROUPS: dict[str, Group] = {}

@@ -43,7 +43,7 @@ def check_names(settings: Settings, comparing: bool) -> None:
             raise InputError(f"{metric.name} has no random baseline. Check it with min, max or max_drop.")
         if metric.group == "compare" and not comparing:
             raise InputError(f"A check on {rule.metric} needs a comparison. Use compare, or remove the check.")
-        if metric.group == "sweep" and rule.metric != "default_k" and len(settings.k or ()) < 2:
+        if metric.group == "sweep" and rule.metric not in ("default_k", "started_from") and len(settings.k or ()) < 2:
             raise InputError(f"A check on {rule.metric} needs a sweep. Give k as a list, or remove the check.")
         if "beats_baseline" in rule.tests and not settings.baseline:
             raise InputError("A beats_baseline check needs the baseline. Set baseline to true, or remove the check.")

@@ -61,6 +61,7 @@ class Dataset:
     label: Any = option(None, parsing.text, "The column of ground truth")
     unlabelled: Any = option(None, parsing.marker, "The label that means none, such as -1; false: there is none")
     cluster: Any = option(None, parsing.text, "The column of an existing clustering, to judge in place of fitting one")
+    show: Any = option(None, _COLUMNS, "Columns to show beside example ids; without it, no text of a row is shown")
     time: Any = option(None, parsing.text, "The column of timestamps, dates or ISO 8601 text")
     where: Any = option(None, parsing.text, "A SQL filter on the source")
     version: Any = option(None, parsing.whole(0), "The Delta version to read (default: the latest)")
@@ -94,7 +95,16 @@ class Dataset:
     @property
     def column_texts(self) -> list[str]:
         """Everything that can name a column."""
-        given = self.embedding, self.id or "id", self.label, self.cluster, self.time, self.where, self.join_on
+        given = (
+            self.embedding,
+            self.id or "id",
+            self.label,
+            self.cluster,
+            self.time,
+            self.where,
+            self.join_on,
+            self.show,
+        )
         return [text for each in given if each for text in ([each] if isinstance(each, str) else each)]
 
 

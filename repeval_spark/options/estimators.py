@@ -3,9 +3,12 @@
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
+from hashlib import sha256
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+
+import numpy as np
 
 from repeval_spark.errors import InputError, first_line, unknown
 from repeval_spark.options import yaml_text
@@ -20,11 +23,7 @@ def parse(value: Any) -> Any:
     if isinstance(value, str):
         value = yaml_text.load(value, "the estimator") if "{" in value else {"class": value.strip()}
     if not isinstance(value, Mapping):
-        if (
-            isinstance(value, type)
-            or not hasattr(value, "fit")
-            or not (is_mllib(value) or hasattr(value, "get_params"))
-        ):
+        if isinstance(value, type) or not (is_mllib(value) or (hasattr(value, "fit") and hasattr(value, "get_params"))):
             raise ValueError("a scikit-learn or pyspark.ml estimator, or {class: ..., params: {...}}")
         return value
     for key in value.keys() - {"class", "params"}:
@@ -42,7 +41,10 @@ def built(estimator: Any) -> Any:
     if not isinstance(estimator, Mapping):
         return estimator
     try:
-        return _class_named(estimator["class"])(**estimator["params"])
+        params = {
+            key: list(map(built, value)) if key == "stages" else value for key, value in estimator["params"].items()
+        }
+        return _class_named(estimator["class"])(**params)
     except TypeError as error:
         raise InputError(f"{estimator['class']} cannot be made from these params: {first_line(error)}.") from None
 
@@ -64,6 +66,9 @@ def describe(estimator: Any) -> dict[str, Any]:
     kind = type(estimator)
     if is_mllib(estimator):
         params = {param.name: estimator.getOrDefault(param) for param in estimator.params if estimator.isSet(param)}
+        params |= {"stages": stages(estimator)} if stages(estimator) != [estimator] else {}
+        if hasattr(estimator, "clusterCenters"):  # another fit is another clustering
+            params["centres"] = sha256(np.array(estimator.clusterCenters()).tobytes()).hexdigest()[:16]
     else:
         defaults = inspect.signature(kind).parameters
         given = estimator.get_params(deep=False).items()
@@ -79,6 +84,13 @@ def configured(estimator: Any, k: int | None, seed: int, keep_seed: bool) -> Any
     from sklearn.base import clone
 
     estimator = built(estimator)
+    if is_fitted(estimator):
+        if k not in (None, own_count(estimator)):
+            raise InputError(f"The clusterer is already fitted, with {own_count(estimator)} clusters. Leave k out.")
+        return estimator
+    if (steps := stages(estimator)) != [estimator]:
+        made = [configured(each, k if each is steps[-1] else None, seed, keep_seed) for each in steps]
+        return type(estimator)(stages=made)
     own, changes = describe(estimator)["params"], dict[str, Any]()
     if k is not None:
         name = count_parameter(estimator)
@@ -87,6 +99,17 @@ def configured(estimator: Any, k: int | None, seed: int, keep_seed: bool) -> Any
         changes[name] = k
     changes |= {name: seed for name in seed_parameters(estimator) if not (keep_seed and name in own)}
     return estimator.copy().setParams(**changes) if is_mllib(estimator) else clone(estimator).set_params(**changes)
+
+
+def is_fitted(estimator: Any) -> bool:
+    return is_mllib(estimator) and not isinstance(estimator, Mapping) and not hasattr(estimator, "fit")
+
+
+def stages(estimator: Any) -> list[Any]:
+    """Those of a pyspark.ml pipeline, fitted or not; else the estimator alone."""
+    if hasattr(estimator, "getStages"):
+        return estimator.getStages()
+    return estimator.stages if is_mllib(estimator) and hasattr(estimator, "stages") else [estimator]
 
 
 def count_parameter(estimator: Any) -> str | None:
@@ -98,6 +121,8 @@ def count_parameter(estimator: Any) -> str | None:
 
 
 def own_count(estimator: Any) -> int | None:
+    if estimator is None:
+        return None
     name = count_parameter(estimator)
     value = None if name is None else _parameters(estimator)[name]
     return value if isinstance(value, int) else None
@@ -109,7 +134,7 @@ def seed_parameters(estimator: Any) -> list[str]:
 
 def _parameters(estimator: Any) -> dict[str, Any]:
     if is_mllib(estimator):
-        return {param.name: value for param, value in built(estimator).extractParamMap().items()}
+        return {param.name: value for param, value in stages(built(estimator))[-1].extractParamMap().items()}
     return estimator.get_params()
 
 
@@ -125,7 +150,9 @@ def _class_named(path: str) -> type:
         found = vars(import_module(module if find_spec(module) or module.count(".") < 2 else module.rpartition(".")[0]))
     except ImportError:
         raise InputError(f"There is no module {module!r}. Check the estimator's class.") from None
-    classes = {key: value for key, value in found.items() if isinstance(value, type) and hasattr(value, "fit")}
+    classes = {
+        key: value for key, value in found.items() if isinstance(value, type) and {"fit", "transform"} & set(dir(value))
+    }
     if name not in classes:
         raise unknown(f"estimator in {module}", name, classes)
     return classes[name]

@@ -23,9 +23,10 @@ class Rule:
     metric: str
     tests: Mapping[str, Any]
     selectors: Mapping[str, str]  # which of the metric's rows; by default the overall ones
+    warns: bool = False  # a failure is reported and saved, but does not fail the job
 
     def as_mapping(self) -> dict[str, Any]:
-        return {"metric": self.metric, **self.tests, **self.selectors}
+        return {"metric": self.metric, **self.tests, **self.selectors} | ({"severity": "warn"} if self.warns else {})
 
 
 def parse(value: Any) -> tuple[Rule, ...]:
@@ -38,8 +39,8 @@ def parse(value: Any) -> tuple[Rule, ...]:
         return (value,)
     if not isinstance(value, Mapping):
         raise ValueError("a list such as [{metric: purity, min: 0.8}]")
-    for key in value.keys() - {"metric", *_TESTS, *_SELECTORS}:
-        raise unknown("check key", key, ["metric", *_TESTS, *_SELECTORS])
+    for key in value.keys() - {"metric", "severity", *_TESTS, *_SELECTORS}:
+        raise unknown("check key", key, ["metric", "severity", *_TESTS, *_SELECTORS])
     name = value.get("metric", "verdict" if "verdict" in value else None)
     tests = {key: parsing.parse_as(key, value[key], read) for key, read in _TESTS.items() if key in value}
     if tests.get("beats_baseline") is False:
@@ -48,4 +49,5 @@ def parse(value: Any) -> tuple[Rule, ...]:
         raise InputError(f"The check {dict(value)} needs a metric and one of {', '.join(_TESTS)}.")
     if ("verdict" in tests) != (name == "verdict") or ("verdict" in tests and len(tests) > 1):
         raise InputError("A verdict check stands alone, as in {verdict: [better, same]}.")
-    return (Rule(str(name), tests, {key: str(value[key]) for key in _SELECTORS if key in value}),)
+    severity = parsing.parse_as("severity", value.get("severity", "error"), parsing.one_of("error", "warn"))
+    return (Rule(str(name), tests, {key: str(value[key]) for key in _SELECTORS if key in value}, severity == "warn"),)

@@ -19,7 +19,8 @@ from repeval_spark.options.compress import compression
 from repeval_spark.options.dataset import Dataset, checked_source, source_name
 from repeval_spark.options.parsing import number, one_of, option, several, text, whole
 
-KMEANS = ("kmeans", "sklearn")  # the built-in clusterer, started by MLlib where it can be, or always by scikit-learn
+# The built-in clusterer, started by MLlib where it can be, or always by scikit-learn; or MLlib's alone.
+KMEANS = ("kmeans", "sklearn", "mllib")
 PROBES = ("linear", "mlp")
 F = TypeVar("F")
 
@@ -70,7 +71,7 @@ class Settings:
     metrics: tuple[str, ...] | None = option(None, several(_name), "Metric or group names, or all")
     k: tuple[int, ...] | None = option(None, several(whole(1, limits.CLUSTERS)), "Clusters; a list sweeps them")
     distance: str = option("euclidean", one_of("euclidean", "cosine", "dot"), "euclidean, cosine, or for searches dot")
-    clusterer: Any = option(None, _clusterer, "kmeans, sklearn, or an estimator as {class: ..., params: {...}}")
+    clusterer: Any = option(None, _clusterer, "kmeans, sklearn, mllib, or an estimator as {class: ..., params: {...}}")
     fit_rows: int | None = option(None, whole(2), "The rows that the clusterer is fitted on")
     seed: int = option(0, whole(-(2**53)), "Decides every sample, split and order")
     noise: str | bool | None = option(
@@ -110,6 +111,9 @@ class Settings:
     checks: tuple[rules.Rule, ...] = option((), rules.parse, "Conditions, such as '{metric: purity, min: 0.8}'")
     scratch: str | None = option(
         None, text, "A folder or schema for a copy of a source that cannot be pinned or cached"
+    )
+    cluster_table: str | None = option(
+        None, text, "A Delta table for the clusters, whose centres the next run starts from"
     )
     name: str | None = option(None, text, "Which audit this is (default: source:embedding)")
     run_id: str | None = option(None, text, "Which run this is; a scheduler's retry should repeat it")
@@ -197,7 +201,7 @@ def series_of(name: object, record: Mapping[str, Any]) -> str:
     """
     defaults = _plain(Settings()) | _plain(Dataset("any"))
     aside = {"source", "join", "version", "join_version", "until"}
-    aside |= {"name", "run_id", "as_of", "checks", "scratch", "metrics", "backtest"}
+    aside |= {"name", "run_id", "as_of", "checks", "scratch", "metrics", "backtest", "show", "cluster_table"}
     # Under a name, which rows are read may change from run to run, as with dated folders and filters.
     aside |= {"where", "queries", "relevance"} if record["name"] else set()
 
@@ -224,7 +228,11 @@ def _named(source: Any) -> Any:
 def _plain(value: Any) -> Any:
     if isinstance(value, Settings | Dataset):
         values = {each.name: getattr(value, each.name) for each in fields(value)}
-        places = [key for key in ("source", "join", "scratch", "queries", "relevance") if values.get(key) is not None]
+        places = [
+            key
+            for key in ("source", "join", "scratch", "cluster_table", "queries", "relevance")
+            if values.get(key) is not None
+        ]
         return _plain(values | {key: _named(values[key]) for key in places})
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -238,7 +246,7 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if hasattr(type(value), "fit"):
+    if hasattr(type(value), "fit") or estimators.is_mllib(value):
         return _plain(estimators.describe(value))
     if value is None or isinstance(value, str | int | float):
         return value

@@ -207,11 +207,11 @@ def _backtest(found: Lookup) -> Iterator[Drawn]:
 
 
 def _sweep(found: Lookup) -> Iterator[Drawn]:
-    axes = _axes("k", "gap over random vectors")
-    if _lines(axes, found, "gap", "k"):
+    axes = _axes("k", "silhouette_squared")
+    if _lines(axes, found, "silhouette_squared", "k"):
         axes.axvline(found.value("suggested_k") or 0, color=_ALERT, linewidth=0.8, linestyle=":", label="reported k")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        yield "Sweep over k", "A peak above 0.05 marks the k with the most structure.", axes
+        yield "Sweep over k", "The widest gap between the lines marks the k with the most structure.", axes
 
 
 def _singular_values(found: Lookup) -> Iterator[Drawn]:
@@ -228,7 +228,10 @@ def _trend(trend: pd.DataFrame | None) -> Iterator[Drawn]:
     if trend is None or trend["run_id"].nunique() < 2:
         return
     trend = trend[
-        (trend["variant"] != "difference") & trend["kind"].isin(["exact", "estimate"]) & trend["better"].notna()
+        (trend["scope"] == "overall")
+        & (trend["variant"] != "difference")
+        & trend["kind"].isin(["exact", "estimate"])
+        & trend["better"].notna()
     ]
     present = list(trend["metric"].unique())
     for metric in ([name for name in _TRENDS if name in present] or present)[:4]:

@@ -1,5 +1,6 @@
 """Judging a run's results against its checks. Each outcome is a result of scope `check`: 1, 0, or null if skipped."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
@@ -8,9 +9,11 @@ import numpy as np
 
 from repeval_spark.metrics import METRICS
 from repeval_spark.options.rules import Rule
-from repeval_spark.results import Result, count, undefined
+from repeval_spark.results import Z95, Result, count, undefined
 
 PRECEDING_RUNS = 5
+WARNS = "severity=warn"
+_LEAD = 0.02
 UNSAVED = "not judged yet: max_drop needs the saved runs, so save the report first"
 
 # The value and k of earlier runs, latest first, by variant and place.
@@ -27,8 +30,14 @@ def judge(rules: Sequence[Rule], results: Sequence[Result], earlier: Earlier | N
             key = " ".join([*words, *_test_words(test, limit)])
             outcome = _outcome(rows, list(_findings(test, limit, rows, results, earlier, slack)))
             variant = rows[0].variant if rows else "observed"
-            outcomes[key] = replace(outcome, metric=rule.metric, variant=variant, scope="check", key=key)
+            if rule.warns:
+                outcome = replace(outcome, params=WARNS, text=re.sub("^failed", "warning", outcome.text or ""))
+            outcomes[key, rule.warns] = replace(outcome, metric=rule.metric, variant=variant, scope="check", key=key)
     return list(outcomes.values())
+
+
+def failed(outcome: Result) -> bool:
+    return outcome.value == 0 and outcome.params != WARNS
 
 
 def _test_words(test: str, limit: object) -> list[str]:
@@ -74,13 +83,12 @@ def _findings(
 ) -> Iterator[tuple[bool | None, str]]:
     baselines = {row.place: row for row in results if row.variant == "random"} if test == "beats_baseline" else {}
     for row in rows:
-        higher = row.better == "higher"
         if row.value is None:
             yield False, f"the result is undefined ({row.text})"
         elif isinstance(limit, tuple):
             yield row.text in limit, f"the verdict is {row.text}"
         elif test == "beats_baseline":
-            yield _beats(row, baselines.get(row.place), higher)
+            yield beats(row, baselines.get(row.place))
         elif isinstance(limit, float) and test != "max_drop":
             yield _within(row, limit, test == "min", f"the {test}imum")
         elif earlier is None:
@@ -115,11 +123,15 @@ def _within(row: Result, limit: float, at_least: bool, name: str) -> tuple[bool,
     return passed, f"{row.value:.6g} {'meets' if passed else 'is below' if at_least else 'is above'} {name} {limit:.6g}"
 
 
-def _beats(row: Result, baseline: Result | None, higher: bool) -> tuple[bool, str]:
+def beats(row: Result, baseline: Result | None) -> tuple[bool, str]:
+    """Beyond doubt, and by enough to matter: shapes with no clusters at all, such as a sphere, lead by a little."""
+    higher = row.better == "higher"
     if baseline is None or baseline.value is None:
         return False, "there is no baseline to beat" + (f" ({baseline.text})" if baseline else " for this row")
     if baseline.kind == ("lower_bound" if higher else "upper_bound") != row.kind:
         return False, "the baseline is only a bound, and may be better"
-    lead = 2 * float(np.hypot(row.std_error or 0.0, baseline.std_error or 0.0)) or 1e-12
-    basis = f"the baseline {baseline.value:.6g} {'plus' if higher else 'less'} two standard errors,"
+    room = 1 - baseline.value if higher and abs(baseline.value) <= 1 else abs(baseline.value)
+    least = _LEAD if row.metric.startswith("silhouette") else _LEAD * room
+    lead = max(Z95 * float(np.hypot(row.std_error or 0.0, baseline.std_error or 0.0)), least, 1e-12)
+    basis = f"the baseline {baseline.value:.6g} {'plus' if higher else 'less'} a lead of {lead:.2g},"
     return _within(row, baseline.value + (lead if higher else -lead), higher, basis)

@@ -12,7 +12,19 @@ from rich.text import Text
 from repeval_spark.progress import printable
 
 WIDTH = 100  # where there is no terminal to ask
-_WORDS = ("better", "verdict", "note", "outcome", "trend", "group", "what it is", "what it does", "what it gives")
+_WORDS = (
+    "better",
+    "verdict",
+    "run",
+    "where",
+    "note",
+    "outcome",
+    "trend",
+    "group",
+    "what it is",
+    "what it does",
+    "what it gives",
+)
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,13 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import repeat
 
-import numpy as np
-
-from repeval_spark.kernels.health import Fault, id_text, norms_of
-from repeval_spark.metrics.twin import REPRODUCIBLE
-from repeval_spark.report import ranking
+from repeval_spark.kernels.health import Fault, examples, norms_of
+from repeval_spark.report import change, ranking
+from repeval_spark.report.checks import beats
 from repeval_spark.report.lookup import Lookup, figure
 from repeval_spark.report.record import Run
 from repeval_spark.results import Result, number, percent
 
-_FEW_ROWS_A_CLUSTER = 50
 _NAMED = 3
 _STALE = timedelta(days=7)  # where no window says how often data should arrive
 
@@ -49,8 +46,8 @@ def heading(run: Run) -> list[str]:
 
 
 def findings(run: Run, found: Lookup) -> list[str]:
-    sections = [_verdict, _coverage, _times, _checks, _remarks, _unsearched]
-    sections += [] if run.models else [_losses, _sweep, _search, _clusters, _labels, _twin, _probes]
+    sections = [_verdict, change.cause, _coverage, _times, _checks, _remarks, _unsearched]
+    sections += [] if run.models else [_losses, _sweep, _search, _clusters, _labels, change.topics, _probes]
     return [sentence for section in sections for sentence in section(run, found)]
 
 
@@ -112,9 +109,9 @@ def _remarks(run: Run, _: Lookup) -> Iterator[str]:
     yield from run.remarks
     for side, health in zip((" old", " new") if run.comparing else ("",), run.healths, strict=False):
         if len(far := health.far_rows.head(_NAMED)):
-            ids = [f"id {id_text(each)}" for each in far.columns["id"].to_pylist()] if "id" in far.columns else []
             told = ", ".join(
-                f"{name} ({norm:.3g})" for name, norm in zip(ids or repeat("a row"), norms_of(far), strict=False)
+                f"{name} ({norm:.3g})"
+                for name, norm in zip(examples(far) or repeat("a row"), norms_of(far), strict=False)
             )
             yield (
                 f"Some{side} vectors are far longer than the usual {health.usual_norm:.3g}, and dominate the figures "
@@ -166,6 +163,8 @@ def _clusters(run: Run, found: Lookup) -> Iterator[str]:
         return
     if (clusters := found.one("clusters")) and clusters.value is not None:
         yield f"{figure(clusters)} clusters, from {clusters.text}."
+    if (start := found.one("started_from")) and not start.value:
+        yield f"The clusters were fitted afresh, since {start.text}, so their numbers match no earlier run's."
     if row := found.one("silhouette") or found.one("silhouette_squared"):
         yield _against_random(row, found)
     if (row := found.one("cluster_learnability")) and row.value is not None:
@@ -184,41 +183,6 @@ def _labels(run: Run, found: Lookup) -> Iterator[str]:
         yield f"Against the labels{rows}, {_against_random(row, found)}"
 
 
-def _twin(run: Run, found: Lookup) -> Iterator[str]:
-    score, within, random = (found.one("twin_adjusted_rand", variant) for variant in (None, "same_window", "random"))
-    if score and score.value is None:
-        yield f"The twin sample could not be scored. {score.text}"
-    elif score and score.value is not None and within and within.value is not None:
-        word = "can be reproduced"
-        if within.value < REPRODUCIBLE:
-            word = "cannot be reproduced at this k"
-        elif random and random.value is not None:
-            lead = max(score.value, within.value) - random.value
-            if lead <= 2 * np.hypot(score.std_error or 0.0, random.std_error or 0.0):
-                word = "is not clearly more reproducible than a clustering of random vectors"
-        references = f"{figure(within)} between halves of the training rows" + (
-            f", {figure(random)} on random vectors" if random else ""
-        )
-        yield f"The clustering {word}: adjusted Rand {figure(score)} on the twin sample, {references}."
-        clusters = len(found.all("twin_cluster_jaccard", "cluster"))
-        if clusters and (rows := score.n_rows or 0) < _FEW_ROWS_A_CLUSTER * clusters:
-            yield (
-                f"The twin sample has only {rows:,} rows, about {rows / clusters:.0f} a cluster. "
-                "So few rows support little: the twin scores are rough, and only a gross change could be detected."
-            )
-    if (held := found.one("twin_held")) and not (score and held.text == score.text):
-        opening = "The training clusters held" if held.value else "The training clusters did not hold"
-        yield f"{'Whether the clusters held cannot be said' if held.value is None else opening}: {held.text}."
-    for row in found.all("twin_held", "window")[1:]:
-        if row.value == 0:
-            yield f"In the window from {(row.key or '').replace('T00:00:00+00:00', '')}, {row.text}."
-    shift, coverage = found.one("twin_shift_auc"), found.value("twin_coverage")
-    if shift and shift.value and shift.value - 2 * (shift.std_error or 0.0) > 0.55:
-        yield f"The two samples differ: a classifier tells them apart with AUC {figure(shift)}."
-    if coverage is not None and coverage < 0.95:
-        yield f"The twin sample reaches clusters that hold only {coverage:.0%} of the training rows."
-
-
 def _probes(run: Run, found: Lookup) -> Iterator[str]:
     for row in [] if run.comparing else found.all("sample_complexity"):
         if row.value is None:
@@ -235,6 +199,5 @@ def _against_random(row: Result, found: Lookup) -> str:
         return f"{row.metric} is undefined: {row.text}."
     if random is None or random.value is None:
         return f"{row.metric} is {figure(row)}."
-    clear = row.value - random.value > 2 * np.hypot(row.std_error or 0.0, random.std_error or 0.0)
-    relation = "above" if clear else "not clearly above"
+    relation = "above" if beats(row, random)[0] else "not clearly above"
     return f"{row.metric} is {figure(row)}, {relation} the {figure(random, error=False)} of random vectors."

@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
 from repeval_spark.metrics import GROUPS, METRICS
 from repeval_spark.metrics.losses import worst_first
 from repeval_spark.report import ranking
 from repeval_spark.report.console import Grid
 from repeval_spark.report.lookup import Lookup, figure
 from repeval_spark.report.record import Run
-from repeval_spark.results import Result, number
+from repeval_spark.results import Result
 
 _MOST_ROWS = 12
-_SPARKS = "▁▂▃▄▅▆▇█"
 # The twin group repeats every external metric. These stand for the rest, unless one is asked for by name.
 _TWIN_SHOWN = ("adjusted_rand", "pair_f1", "pair_jaccard")
-_REPEATED = {f"twin_{name}" for name, each in METRICS.items() if each.group == "external" and name not in _TWIN_SHOWN}
+REPEATED = {f"twin_{name}" for name, each in METRICS.items() if each.group == "external" and name not in _TWIN_SHOWN}
 
 
 def grids(run: Run, found: Lookup) -> list[Grid]:
@@ -25,46 +22,6 @@ def grids(run: Run, found: Lookup) -> list[Grid]:
         return [grid for grid in (_checks(found), ranking.grid(found), *extra) if grid.rows]
     made = [_checks(found), *_groups(run, found), *_changes(found), _slices(found), _windows(found), _sweep(found)]
     return [grid for grid in made if grid.rows]
-
-
-def trend_grids(trend: pd.DataFrame) -> Iterator[Grid]:
-    """One for each series of a results table."""
-    for (name, series), runs in trend.groupby(["name", "series"]):
-        columns: dict[str, list[str]] = {
-            header: [] for header in ("metric", "first", "latest", "change", "better", "trend")
-        }
-        places = runs.groupby(["metric", "params", "variant"])
-        order = {metric: place for place, metric in enumerate(METRICS)}
-        for (metric, params, variant), rows in sorted(places, key=lambda item: order.get(item[0][0], len(order))):
-            if metric in _REPEATED or metric == "verdict_reason":
-                continue
-            ends = [
-                Result(None if pd.isna(row.value) else row.value, kind=row.kind)
-                for row in (rows.iloc[0], rows.iloc[-1])
-            ]
-            texts = list(rows["text"].iloc[[0, -1]]) if metric == "verdict" else [figure(each) for each in ends]
-            change = rows["value"].iloc[-1] - rows["value"].iloc[0]
-            valued = len(rows) > 1 and metric != "verdict" and all(each.kind in ("exact", "estimate") for each in ends)
-            title = " ".join(filter(None, (metric, params, "" if variant == "observed" else f"({variant})")))
-            cells = [
-                title,
-                *texts,
-                ("+" * int(change > 0) + number(change)) if valued else "",
-                rows["better"].iloc[-1] or "",
-            ]
-            for column, cell in zip(columns.values(), [*cells, _sparkline(rows["value"])], strict=True):
-                column.append(cell)
-        first, last = (f"{moment:%Y-%m-%d}" for moment in runs["as_of"].iloc[[0, -1]])
-        filters = list(runs["where"].dropna().unique())
-        where = f", where {'; '.join(filters[-3:])}{' and others' * (len(filters) > 3)}" if filters else ""
-        many = len(runs[["run_id", "where", "as_of"]].drop_duplicates())
-        yield Grid.of(f"{name} (series {series}){where}: {many} runs, {first} to {last}", columns)
-
-
-def _sparkline(values: pd.Series) -> str:
-    low, span = values.min(), values.max() - values.min()
-    flat = not span > 1e-9 * values.abs().max()
-    return "".join("·" if pd.isna(each) else _SPARKS[3 if flat else round(7 * (each - low) / span)] for each in values)
 
 
 def _title(row: Result) -> str:
@@ -77,7 +34,7 @@ def _title(row: Result) -> str:
 
 
 def _groups(run: Run, found: Lookup) -> Iterator[Grid]:
-    hidden = (_REPEATED - set(run.settings.metrics or ())) | {"verdict", "verdict_reason"}
+    hidden = (REPEATED - set(run.settings.metrics or ())) | {"verdict", "verdict_reason"}
     variants = {"old": "old", "new": "new", "difference": "difference"} if run.comparing else {"value": "observed"}
     variants |= {"same window": "same_window", "random": "random"}
     for group in ("compare", *GROUPS):
@@ -125,7 +82,11 @@ def _by_key(found: Lookup, scope: str, metrics: Sequence[str], variant: str | No
 def _slices(found: Lookup) -> Grid:
     grid = Grid.of(
         "",
-        _by_key(found, "slice", ("rows", "null_vectors", "silhouette", "purity", "retrieval_ndcg", "probe_accuracy")),
+        _by_key(
+            found,
+            "slice",
+            ("rows", "null_vectors", "novel_share", "silhouette", "purity", "retrieval_ndcg", "probe_accuracy"),
+        ),
     )
     scores = {row.key: row.value for row in found.all("silhouette", "slice") if row.value is not None}
     rows = sorted(grid.rows, key=lambda cells: scores.get(cells[0], -2))
@@ -139,7 +100,7 @@ def _slices(found: Lookup) -> Grid:
 
 
 def _windows(found: Lookup) -> Grid:
-    columns = _by_key(found, "window", ("twin_adjusted_rand", "twin_held"))
+    columns = _by_key(found, "window", ("novel_share", "twin_adjusted_rand", "twin_held"))
     sizes = {row.key: f"{row.n_rows:,}" for row in found.all("twin_adjusted_rand", "window") if row.n_rows}
     notes = {row.key: row.text or "" for row in found.all("twin_held", "window")}
     within = {row.key: figure(row) for row in found.all("twin_adjusted_rand", "window", "same_window")}
@@ -148,7 +109,11 @@ def _windows(found: Lookup) -> Grid:
         "window from": [key.replace("T00:00:00+00:00", "") for key in keys],
         "rows": [sizes.get(key, "") for key in keys],
     }
-    shown |= {"adjusted Rand": columns["twin_adjusted_rand"], "same window": [within.get(key, "") for key in keys]}
+    shown |= {
+        "novel": columns["novel_share"],
+        "adjusted Rand": columns["twin_adjusted_rand"],
+        "same window": [within.get(key, "") for key in keys],
+    }
     shown |= {"held": columns["twin_held"], "note": [notes.get(key, "") for key in keys]}
     return Grid.of("Backtest", shown if len(keys) > 1 else {})
 

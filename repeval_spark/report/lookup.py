@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from repeval_spark.results import Z95, Result, number
+from repeval_spark.results import ONE_FIT, Z95, Result, number
 
 _SIGNS = {"lower_bound": "≥ ", "upper_bound": "≤ "}
 
@@ -44,4 +44,4 @@ def figure(row: Result | None, error: bool = True) -> str:
     if error and row.std_error is not None and row.kind == "estimate":
         reach = Z95 * row.std_error
         spread = f" ± {reach:,.0f}" if reach >= 99.5 else f" ± {reach:.2g}"
-    return _SIGNS.get(row.kind, "") + text + spread
+    return _SIGNS.get(row.kind, "~" * (ONE_FIT in (row.text or ""))) + text + spread

@@ -9,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from repeval_spark.kernels.health import Health
@@ -67,6 +68,7 @@ class Run:
     maps: Mapping[str, Callable[[], Map]] = field(default_factory=dict)  # by variant
     timelines: Sequence[tuple[Timeline, int]] = ()  # of each source, with the rows outside the window
     remarks: Sequence[str] = ()
+    clusters: Callable[[Sequence[Result]], pd.DataFrame] | None = None
     models: Sequence[str] = ()  # of a ranking: the sources', then the compressed copies
     run_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     fresh_id: str = field(default_factory=lambda: uuid4().hex)

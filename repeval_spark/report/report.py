@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from repeval_spark.errors import CheckFailed, InputError, unknown
 from repeval_spark.metrics import METRICS
 from repeval_spark.options import parsing
 from repeval_spark.options.settings import EPSILONS
-from repeval_spark.report import checks, console, ranking, store, terminal
+from repeval_spark.report import checks, cluster_table, console, ranking, store, terminal
+from repeval_spark.report.findings import findings
 from repeval_spark.report.lookup import Lookup
 from repeval_spark.report.record import Run
 from repeval_spark.results import Result
@@ -40,6 +42,11 @@ class Report:
     def results(self) -> list[Result]:
         """Every row, the checks' outcomes last."""
         return self._figures + self.checks
+
+    @property
+    def findings(self) -> list[str]:
+        """What the run found, in sentences, most urgent first."""
+        return findings(self.run, Lookup(self.results, self.run.comparing))
 
     @property
     def verdict(self) -> str | None:
@@ -97,6 +104,27 @@ class Report:
         settings = replace(self.run.settings, epsilon=parsing.parse_as("epsilon", epsilon, EPSILONS))
         return Report(replace(self.run, settings=settings))
 
+    def clusters(self) -> pd.DataFrame:
+        """A row for each cluster of `assignments()`: its size, silhouette, change, leading labels and central rows."""
+        return self._clusters[self._clusters["size"] > 0].drop(columns="centre").reset_index(drop=True)
+
+    @cached_property
+    @explained()
+    def _clusters(self) -> pd.DataFrame:
+        if self.run.clusters is None:
+            raise InputError("This run measured no clusters. Add a cluster metric, such as silhouette_squared.")
+        return self.run.clusters(self._figures)
+
+    def save_clusters(self) -> bool:
+        """Append the clusters and their centres to `cluster_table`. A run with that setting has already done so."""
+        if not self.run.settings.cluster_table:
+            raise InputError("This run has no cluster_table. Set it when you evaluate.")
+        start = self.get("started_from")
+        wrote, location = cluster_table.save(
+            self.run, self._figures, self._clusters, start.text if start and start.value else None
+        )
+        return _told(wrote, "the clusters", location)
+
     @explained()
     def assignments(self) -> DataFrame:
         """Each usable row's id, time, cluster and silhouette_squared, from the snapshot that was audited."""
@@ -131,8 +159,8 @@ class Report:
         return _told(wrote, "the assignments", location)
 
     def raise_for_checks(self) -> None:
-        """Raise `CheckFailed` if a check failed."""
-        if failed := [row for row in self.checks if row.value == 0]:
+        """Raise `CheckFailed` if a check failed, unless its severity is warn."""
+        if failed := [row for row in self.checks if checks.failed(row)]:
             raise CheckFailed("; ".join(f"{row.key} {row.text}" for row in failed))
         if any(row.text == checks.UNSAVED for row in self.checks):
             raise InputError(

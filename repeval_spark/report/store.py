@@ -163,14 +163,22 @@ def save(run: Run, results: Sequence[Result], location: Location) -> bool:
     table = as_arrow(run, results)
     settings = F.lit(table["settings"][0].as_py())  # the same long text on every row
     table = table.drop(["settings"])
-    frame = with_plain_text(wire.spread(run.spark, [table], _batches, from_arrow_schema(table.schema)))
+    frame = as_frame(run.spark, table)
     return append(frame.withColumn("settings", settings).select(*SCHEMA.names), location, run, identity(run, results))
+
+
+def as_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
+    return with_plain_text(wire.spread(spark, [table], _batches, from_arrow_schema(table.schema)))
 
 
 def identity(run: Run, results: Sequence[Result]) -> str:
     """Equal for a scheduler's retry. Where no version says what was read, the figures tell repaired data apart."""
     versioned = all(source.pinned for source in run.sources) and run.settings.twin is run.settings.relevance is None
-    figures = [] if versioned else [row for row in results if row.scope == "overall" and row.metric != "data_age_days"]
+    figures = (
+        []
+        if versioned
+        else [row for row in results if row.scope == "overall" and row.metric not in ("data_age_days", "started_from")]
+    )
     rounded = [
         (row.metric, row.variant, row.n_rows, row.exact_count, f"{round(row.value or 0, 9) + 0.0:.5g}")
         for row in figures
@@ -187,7 +195,7 @@ def append(frame: DataFrame, location: Location, run: Run, app_id: str) -> bool:
     """
     spark, signature = frame.sparkSession, f"repeval {app_id} "
     for number in count():
-        if _commit(frame, location, app_id, number, f"{signature}{_micros(run.run_at)} {uuid4().hex}"):
+        if _commit(frame, location, app_id, number, f"{signature}{micros(run.run_at)} {uuid4().hex}"):
             return True
         marks = location.history(spark).where(F.col("userMetadata").startswith(signature)).select("userMetadata")
         rows = location.read_delta(spark).where((F.col("name") == run.name) & (F.col("run_id") == run.run_id))
@@ -259,7 +267,7 @@ def _selection() -> Column:
 def earlier_runs(run: Run, location: Location, metrics: Sequence[str]) -> Earlier:
     """For each row of these metrics, its values in the series' preceding runs by `as_of`, latest first."""
     frame = saved_rows(run.spark, location, series=run.series)
-    frame = frame.where((F.unix_micros("as_of") < _micros(run.as_of)) & (F.col("run_id") != run.run_id))
+    frame = frame.where((F.unix_micros("as_of") < micros(run.as_of)) & (F.col("run_id") != run.run_id))
     if not run.settings.name:  # release 0.1 saved every filter into the series of the unfiltered audit
         frame = frame.where(F.get_json_object("settings", "$.where").eqNullSafe(run.sources[0].dataset.where))
     own = Window.partitionBy("run_id", "run_at", "variant")
@@ -276,12 +284,28 @@ def earlier_runs(run: Run, location: Location, metrics: Sequence[str]) -> Earlie
 
 
 def trends(frame: DataFrame, runs: int) -> pd.DataFrame:
-    """The overall results of each series' latest runs, oldest first, with times in UTC."""
+    """The overall results and the checks of each series' latest runs, oldest first, with times in UTC."""
     order = Window.partitionBy("series").orderBy(F.desc("as_of"), F.desc("run_id"))
-    shown = frame.where((F.col("scope") == "overall") & F.col("variant").isin("observed", "new", "difference"))
+    shown = frame.where(
+        F.col("scope").isin("overall", "check") & F.col("variant").isin("observed", "new", "difference")
+    )
     shown = shown.withColumn("age", F.dense_rank().over(order)).where(F.col("age") <= runs)
     shown = shown.withColumn("where", F.get_json_object("settings", "$.where"))
-    names = ["name", "series", "run_id", "where", "metric", "params", "variant", "value", "std_error", "kind", "better"]
+    names = [
+        "name",
+        "series",
+        "run_id",
+        "where",
+        "metric",
+        "params",
+        "variant",
+        "scope",
+        "key",
+        "value",
+        "std_error",
+        "kind",
+        "better",
+    ]
     rows = shown.select(*names, "text", F.unix_micros("as_of"), F.unix_micros("run_at")).collect()
     table = pd.DataFrame(rows, columns=[*names, "text", "as_of", "run_at"])
     table = table.sort_values(["as_of", "run_at"], kind="stable")
@@ -294,10 +318,10 @@ def labelled_assignments(run: Run, frame: DataFrame) -> DataFrame:
         parts = [F.col("id")[each.name].alias(re.sub(r"[ ,;{}()\n\t=]", "_", each.name)) for each in kind]
         frame = frame.withColumn("id", F.struct(*parts))
     identity_columns = [F.lit(run.name).alias("name"), F.lit(run.run_id).alias("run_id")]
-    return frame.select(*identity_columns, F.timestamp_micros(F.lit(_micros(run.run_at))).alias("run_at"), "*")
+    return frame.select(*identity_columns, F.timestamp_micros(F.lit(micros(run.run_at))).alias("run_at"), "*")
 
 
-def _micros(moment: datetime) -> int:
+def micros(moment: datetime) -> int:
     return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // datetime.resolution
 
 

@@ -15,7 +15,8 @@ from repeval_spark.report.record import Run
 from repeval_spark.results import Result
 
 LEGEND = (
-    "± gives a 95% interval; ≥ and ≤ mark bounds; other figures are exact. 'random' is the score of Gaussian vectors "
+    "± gives a 95% interval; ≥ and ≤ mark bounds; ~ marks a figure for one fit of the clusters, which another "
+    "seed would move; other figures are exact. 'random' is the score of Gaussian vectors "
     "with the data's mean and covariance."
 )
 

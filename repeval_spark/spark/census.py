@@ -47,7 +47,7 @@ def with_keys(rows: SourceFrame, census: Census, distinct: bool = True) -> Sourc
     same = F.xxhash64(*ids, "vector")
     if census.unique_ids or not distinct or not _repeats(rows.frame.where(F.col("vector").isNotNull()).groupBy(same)):
         return rows.derived(lambda frame: frame.withColumn("key", F.xxhash64(*ids, F.lit(1))))
-    others = [F.col(name) for name in sorted(rows.origin.columns) if name not in ("id", "vector")]
+    others = [F.col(name) for name in sorted(rows.origin.columns) if name not in ("id", "vector", "show")]
     copy = F.row_number().over(Window.partitionBy(same).orderBy(*others, same))
     return rows.derived(lambda frame: frame.withColumn("key", F.xxhash64(*ids, copy)), costly=True)
 

@@ -23,6 +23,8 @@ from repeval_spark.spark.expressions import frozen
 from repeval_spark.spark.keeper import Keeper
 from repeval_spark.spark.snapshot import Snapshot, open_snapshot
 
+_SHOWN = 200  # characters of each `show` column
+
 
 @dataclass(frozen=True, eq=False)
 class SourceFrame:
@@ -112,6 +114,9 @@ def read_rows(
             if isinstance(found.type, T.StringType):
                 vectors.check_vector_text(main.select(found.column.alias(role)), found, role)
                 costly = True
+    if shown := next((each.show for each in datasets if each.show), None):
+        parts = (F.substring(columns.require(main, name, "show").column.cast("string"), 1, _SHOWN) for name in shown)
+        chosen["show"] = F.concat_ws(" | ", *parts)
     if dataset.time:
         chosen["time"] = columns.as_time(columns.require(main, dataset.time, "time"))
     named = {"label": dataset.label} | {side_column("cluster", at): each.cluster for at, each in enumerate(datasets)}

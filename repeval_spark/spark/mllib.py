@@ -15,9 +15,13 @@ from repeval_spark.engine import MemoryTable, Slicing, Table
 from repeval_spark.engine.decode import Decoder, list_array
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts
+from repeval_spark.options import estimators
 from repeval_spark.spark import counting
+from repeval_spark.spark.locations import quoted
 from repeval_spark.spark.table import SparkTable, emit, fields_of
 from repeval_spark.spark.wire import Batches
+
+_ROW = "repeval_row"
 
 
 @dataclass(frozen=True)
@@ -33,18 +37,31 @@ class SparkPlatform:
         except Exception:  # each platform refuses in its own way; the report records which fit was used
             return None
 
-    def fit(self, estimator: Any, sample: Block) -> Any:
-        estimator = estimator.setParams(featuresCol="features", predictionCol="prediction")
-        return estimator.fit(self._features(MemoryTable(sample.bare())))
+    def kmeans(self, table: Table, origin: np.ndarray, k: int, seed: int) -> np.ndarray:
+        from pyspark.ml.clustering import KMeans
 
-    def predicting(self, table: Table, models: dict[str, Any]) -> Table:
+        estimator = KMeans(k=k, seed=seed, solver="block", maxIter=300)
+        return (
+            np.array(estimator.fit(self._features(table.mapped(partial(_centred, origin)))).clusterCenters()) + origin
+        )
+
+    def fit(self, estimator: Any, sample: Block) -> Any:
+        return estimator.fit(
+            self._features(MemoryTable(sample.bare())).withColumnRenamed("features", _input(estimator))
+        )
+
+    def predicting(self, table: Table, models: dict[str, Any], raw: bool) -> Table:
         fields = fields_of(table)
 
         def predicted(source: Table) -> DataFrame:
-            frame = self._features(source, T.StructType([T.StructField(*each) for each in fields.items()]))
+            frame = self._features(source, T.StructType([T.StructField(*each) for each in fields.items()]), raw)
+            # In one struct, so that no column of a model's can clash with these.
+            frame = frame.select(F.struct(*frame.columns).alias(_ROW))
             for column, model in models.items():
-                frame = model.transform(frame).select(*frame.columns, F.col("prediction").cast("string").alias(column))
-            return frame.drop("features")
+                frame = model.transform(frame.withColumn(_input(model), F.col(_ROW)["features"]))
+                prediction = F.col(quoted(estimators.stages(model)[-1].getPredictionCol())).cast("string")
+                frame = frame.select(F.col(_ROW).withField(column, prediction).alias(_ROW))
+            return frame.select(f"{_ROW}.*").drop("features")
 
         # The rows have been checked and keyed, so the decoder must leave their keys alone.
         cosine = table.decoder.cosine if isinstance(table, SparkTable) else table.block.cosine  # type: ignore[attr-defined]
@@ -57,7 +74,7 @@ class SparkPlatform:
     def count(self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing]) -> dict[str | None, Counts]:
         return counting.count_table_in_spark(self.spark, table, names, slicings)
 
-    def _features(self, table: Table, others: T.StructType | None = None) -> DataFrame:
+    def _features(self, table: Table, others: T.StructType | None = None, raw: bool = False) -> DataFrame:
         """The table's points as an ML vector column, `features`; with `others`, its key, vector and columns too."""
         from pyspark.ml.functions import array_to_vector
 
@@ -67,13 +84,23 @@ class SparkPlatform:
             schema = T.StructType(
                 [*schema, T.StructField("key", T.LongType()), T.StructField("vector", doubles), *others]
             )
-        frame = emit(self.spark, table, partial(_with_columns, schema.names), schema)
+        frame = emit(self.spark, table, partial(_with_columns, schema.names, raw), schema)
         return frame.withColumn("features", array_to_vector(F.col("features")))
 
 
-def _with_columns(names: list[str], blocks: Iterator[Block]) -> Batches:
+def _input(estimator: Any) -> str:
+    """The column that an estimator, a model or a pipeline's first stage reads."""
+    first = estimators.stages(estimator)[0]
+    return first.getFeaturesCol() if first.hasParam("featuresCol") else first.getInputCol()
+
+
+def _centred(origin: np.ndarray, block: Block) -> Block:
+    return Block(block.points - origin, block.keys)
+
+
+def _with_columns(names: list[str], raw: bool, blocks: Iterator[Block]) -> Batches:
     for block in blocks:
-        made = {"features": list_array(block.points.astype(np.float64)), **block.columns}
+        made = {"features": list_array((block.vectors if raw else block.points).astype(np.float64)), **block.columns}
         if "key" in names:
             made |= {"key": pa.array(block.keys.view(np.int64)), "vector": list_array(block.vectors.astype(np.float64))}
         yield pa.RecordBatch.from_arrays([made[name] for name in names], names)

@@ -109,7 +109,7 @@ def joined(frames: Sequence[SourceFrame]) -> SourceFrame:
             both = both.withColumn("id", comparable(F.col("id"), *kinds))
             right = right.withColumn("id", comparable(F.col("id"), *reversed(kinds))).withColumn("present", F.lit(True))
             shared = [name for name in right.columns if name.startswith("slice_") and name in both.columns]
-            right = right.drop("time") if "time" in both.columns else right
+            right = right.drop(*{"time", "show"} & set(both.columns))
             right = right.withColumnsRenamed(
                 {name: side_column(name, at) for name in ("vector", "cluster", "present", *shared)}
             )

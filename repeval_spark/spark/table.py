@@ -67,7 +67,9 @@ class SparkTable:
         tasks = min(max([mergers, *(part.groups for part in listed if isinstance(part, Exchange))]), _MOST_TASKS)
         # Mergers need no closure of a fold, which may hold all the centroids.
         exchanges = [replace(part, steps=()) if isinstance(part, Exchange) else None for part in listed]
-        frame = replace(self, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA)
+        # Text can outweigh the vectors, and only the rows that a scan brings back are ever shown.
+        read = self.frame if any(getattr(part, "shows", False) for part in listed) else self.frame.drop("show")
+        frame = replace(self, frame=read, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA)
         frame = wire.routed(frame, tasks).mapInArrow(partial(_reduce_task, exchanges), wire.SCHEMA)
         if mergers > 1:
             frame = wire.routed(frame, 1).mapInArrow(partial(_merge_task, exchanges), wire.SCHEMA)
@@ -127,7 +129,7 @@ def open_table(rows: SourceFrame, census: Census, cosine: bool, seed: int, guess
     fields = {
         each.name: each.dataType
         for each in rows.origin.schema
-        if each.name.startswith(("id", "time", "label", "cluster", "slice_"))
+        if each.name.startswith(("id", "time", "label", "cluster", "slice_", "show"))
     }
     decoder = Decoder(dimensions, cosine, seed, not census.unique_ids)
     table = SparkTable(rows.frame, rows.origin, decoder, census.rows, fields, None if rows.pinned else set(), guess)

@@ -49,7 +49,7 @@ def in_reach(
 
 def counted(rows: SourceFrame, window: Window | None, count_ids: bool = True) -> tuple[SourceFrame, Census]:
     rows, census = take_census(times.within(rows, window) if window else rows, count_ids)
-    if census.rows < 2 and rows.has("vector"):
+    if census.rows < (1 if window else 2) and rows.has("vector"):
         what = "only one row" if census.rows else "no rows"
         if window:
             raise TooFewRows(f"The window {window} has {what}.")

@@ -19,7 +19,7 @@ from repeval_spark.studies.study import Study, carry_out
 def evaluate(data: Dataset | Any, **settings: Any) -> Report:
     """Score the embedding in `data`, which is a `Dataset` or a bare source.
 
-    Raises `InputError` for bad data or bad settings. Nothing is written until the report is saved.
+    Raises `InputError` for bad data or bad settings. Only `cluster_table` is written before the report is saved.
     """
     return carry_out(plan_audit(as_dataset(data), Settings.of(settings)))
 

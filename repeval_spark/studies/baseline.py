@@ -10,17 +10,21 @@ import numpy as np
 from scipy import sparse
 
 from repeval_spark import limits, progress
+from repeval_spark.clustering import fitting
+from repeval_spark.clustering.fitting import Fitted
 from repeval_spark.engine import Labels, MemoryTable, Missing, Subject, Summary, measure
+from repeval_spark.errors import InputError
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import far_rows
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts
 from repeval_spark.kernels.moments import Comoments
-from repeval_spark.metrics import Metric, apply, needs_of
+from repeval_spark.metrics import METRICS, Metric, apply, needs_of
 from repeval_spark.metrics.geometry import neighborhoods_of
 from repeval_spark.metrics.learnability import chunk_count
 from repeval_spark.metrics.twin import SUMMARIES as TWIN_SUMMARIES
-from repeval_spark.results import Result
+from repeval_spark.options.settings import Settings
+from repeval_spark.results import Result, widened
 
 DRAWS = 3
 _LEAST_ROWS = 10_000
@@ -70,6 +74,18 @@ def fair(metrics: Sequence[Metric]) -> list[Metric]:
     return [each for each in metrics if each.baseline != "never" and not set(each.needs) & {"curves", *TWIN_SUMMARIES}]
 
 
+def require_possible(settings: Settings, rows: int, vectors: bool) -> None:
+    """Refuse a check that could never pass."""
+    for name in (rule.metric for rule in settings.checks if "beats_baseline" in rule.tests):
+        if not vectors:
+            raise InputError(f"{name} has a random baseline only where there are vectors. Check it with min.")
+        if METRICS[name].baseline == "same_rows" and rows > limits.EXACT_ROWS:
+            raise InputError(
+                f"{name} moves with the row count, and has a random baseline only up to {limits.EXACT_ROWS:,} rows. "
+                "Check it with min or max, or use beats_baseline on silhouette."
+            )
+
+
 def in_memory(like: Subject, names: Sequence[str], **given: Any) -> Subject:
     """A subject for other rows on the driver, which are clustered afresh."""
     roles = replace(like["roles"], columns=like["roles"].columns - {"cluster"}, slices=(), random=True)
@@ -110,6 +126,8 @@ def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
                 measured.moments.sizes, real["counts"], settings.seed, repeat
             ),
         }
+        if rows < total and measured:
+            own["fitted"] = lambda repeat: _as_if_larger(real, gaussian, rows, total, repeat)
         given = {name: Summary.of(make) for name, make in own.items()}
         random = in_memory(
             real, needs_of(chosen), settings=replace(settings, chunk_rows=chunk), k=k, repeat=draw, **given
@@ -117,6 +135,16 @@ def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
         measure([random])
         draws.append(apply(chosen, random.known))
     return averaged(draws)
+
+
+def _as_if_larger(real: Subject, gaussian: Gaussian, rows: int, total: int, draw: int) -> Fitted:
+    """Clusters that flatter the draw's rows only as much as a fit to `total` rows would.
+
+    A fit scores the rows that it saw too well, and fresh rows too badly by as much. So it sees only part of the draw.
+    """
+    seen = round(rows * (1 + rows / total) / 2)
+    both = Block.concat([gaussian.draw(rows, draw).head(seen), gaussian.draw(rows - seen, draw, "unseen")])
+    return replace(fitting.fit(real["platform"], both, real.get("k"), real["settings"], draw), final=True)
 
 
 def averaged(draws: Sequence[Sequence[Result]]) -> list[Result]:
@@ -130,7 +158,11 @@ def averaged(draws: Sequence[Sequence[Result]]) -> list[Result]:
         if len(values) < len(rows):
             row = next(row for row in rows if row.value is None)
         else:
-            error = float(np.std(values, ddof=1) * np.sqrt(1 + 1 / len(values))) if len(values) > 1 else None
+            error = (
+                widened(float(np.std(values, ddof=1) * np.sqrt(1 + 1 / len(values))), len(values) - 1)
+                if len(values) > 1
+                else None
+            )
             row = replace(rows[0], value=float(np.mean(values)), std_error=error, kind="estimate")
         merged.append(replace(row, variant="random"))
     return merged

@@ -37,6 +37,8 @@ def plan_contest(datasets: Mapping[str, Dataset], settings: Settings, also: Sequ
     check_names(settings, comparing=True)
     if settings.twin is not None:
         raise InputError("A ready twin sample belongs to one embedding. Use window, or audit each side on its own.")
+    if settings.cluster_table:
+        raise InputError("cluster_table follows one embedding from run to run. Use it in an audit.")
     frames = sides.read_sides(session_for(*datasets.values()), list(datasets.values()), settings)
     both = sides.joined(frames)
     roles = {name: both.roles(at) for at, name in enumerate(datasets)}

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from repeval_spark import progress
-from repeval_spark.engine import Subject
-from repeval_spark.errors import InputError
+from repeval_spark.engine import Missing, Subject
+from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels.block import Block
 from repeval_spark.metrics import METRICS, Metric, apply
 from repeval_spark.metrics.probe import Curves
@@ -24,6 +24,9 @@ def probe_curves(subjects: Mapping[str, Subject], metrics: Sequence[Metric], set
     try:
         return _fitted(list(subjects.values())[-1], blocks, settings, METRICS["sample_complexity"] in metrics)
     except InputError as error:
+        if (only := next(iter(subjects.values()))).lenient and isinstance(error, TooFewRows):
+            only.known["labelled_sample"] = Missing(str(error))
+            return {}
         if len(subjects) == 1 or settings.decide_by:
             raise
         raise InputError(
@@ -34,7 +37,7 @@ def probe_curves(subjects: Mapping[str, Subject], metrics: Sequence[Metric], set
 def _fitted(last: Subject, blocks: Mapping[str, Block], settings: Settings, refine: bool) -> dict[str, Curves]:
     sample, label = list(blocks.values())[-1], last["roles"].label
     if len(sample) < LEAST_ROWS:
-        raise InputError(
+        raise TooFewRows(
             f"Only {len(sample)} usable rows have a label in {label!r}: too few labelled rows for the probes, which "
             f"need {LEAST_ROWS}. Label more rows, or use the external metrics."
         )

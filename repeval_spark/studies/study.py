@@ -4,25 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle, repeat
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from repeval_spark import limits, progress
+from repeval_spark.clustering.fitting import SavedCentres
 from repeval_spark.engine import Labels, Missing, Roles, Steps, Subject, Summary, Table, measure
 from repeval_spark.engine.survey import WrongDimension
 from repeval_spark.errors import InputError
-from repeval_spark.metrics import Metric, needs_of
+from repeval_spark.metrics import METRICS, Metric, needs_of
 from repeval_spark.metrics.probe import Curves
 from repeval_spark.metrics.registry import named, results_of
 from repeval_spark.metrics.selection import without
 from repeval_spark.options.dataset import Dataset
 from repeval_spark.options.settings import Settings
+from repeval_spark.report import cluster_table
 from repeval_spark.report.record import Run, Source
 from repeval_spark.report.report import Report
-from repeval_spark.results import Result, count
+from repeval_spark.results import ONE_FIT, Result, count
 from repeval_spark.spark import counting, judgements
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.keeper import keeping
@@ -30,7 +32,7 @@ from repeval_spark.spark.mllib import SparkPlatform
 from repeval_spark.spark.sides import Sides, open_sides
 from repeval_spark.spark.table import open_table
 from repeval_spark.spark.windows import showing_range
-from repeval_spark.studies import baseline, copies, probing, similarity, sweep, twin, views
+from repeval_spark.studies import baseline, copies, probing, profiles, similarity, sweep, twin, views
 
 Subjects = Mapping[str, Subject]  # by variant
 # What a study makes of its subjects. The function that it returns adds to their rows, under any `epsilon`.
@@ -58,6 +60,8 @@ class Study:
     def __post_init__(self) -> None:
         if self.settings.window and not all(each.has("time") for each in self.frames):
             raise InputError("window needs time, the column that says when each row arrived.")
+        if self.settings.cluster_table and not self.frames[0].has("vector"):
+            raise InputError("cluster_table holds centres, which needs vectors. Set embedding, or leave it out.")
         self.outline()  # a metric with a misspelt parameter is refused here
 
     @property
@@ -90,12 +94,15 @@ class Study:
         if not roles.has("vector"):
             return Subject(names, **given)
         needs = Subject(names, **given)["needs"]
-        names += ["k", "checked_table", *["partition"] * roles.has("cluster")] if needs & twin.SUMMARIES else []
+        names += ["checked_table", "slicings"] if needs & twin.SUMMARIES else []
+        names += ["k", *["partition"] * roles.has("cluster")] if needs & twin.CLUSTERED else []
+        # Changes are told in the report's own clusters.
+        names += ["partition"] if settings.cluster_table or ("changes" in needs and self.alone) else []
         names += ["labels", "slicings", "labelled", "labelled_sample"] if "curves" in needs else []
         names += ["swept", "partition", "squared_silhouettes"] if len(settings.k or ()) > 1 else []
         names += ["labels", "slicings"] if "rankings" in needs and settings.relevance is None else []
         names += ["patterns"] if "sides" in given else []
-        names += ["k", "clustered_table"] if "measured" in needs else []
+        names += ["k", "clustered_table"] if "measured" in needs or "partition" in names else []
         names += ["sample"] if settings.baseline and ("measured" in needs or baseline.fair(metrics)) else []
         # A scheduled audit must report a broken window, and fail its checks on it.
         return Subject(["health", "usable", *names], bool(settings.window) and self.alone, **given)
@@ -106,14 +113,18 @@ def carry_out(study: Study) -> Report:
     progress.step(f"Reading {' and '.join(dict.fromkeys(each.title for each in sources))}")
     with keeping(settings.scratch) as keeper, showing_range(study.frames[0], settings):
         sides = open_sides(study.frames, settings, keeper, bool(study.outline()["needs"] & _KEYED))
+        run = Run(sides.rows.spark, study.settings, sources, sides.window, lambda _: [])
+        baseline.require_possible(settings, sides.census.rows, sides.rows.has("vector"))
+        saved = cluster_table.saved_centres(run) if settings.cluster_table else SavedCentres()
         try:
-            subjects, metrics = _measured(study, sides, guess=True)
+            subjects, metrics = _measured(study, sides, saved, guess=True)
         except WrongDimension:
-            subjects, metrics = _measured(study, sides, guess=False)
+            subjects, metrics = _measured(study, sides, saved, guess=False)
         results, last = list[Result](), list(subjects.values())[-1]
         for (variant, subject), side in zip(subjects.items(), cycle(sides.each)):
             own = replace(subject["settings"], baseline=settings.baseline and subject is last)
-            rows = results_of(subject, metrics) + sweep.results(subject, metrics) + _default_k(subject)
+            rows = _marked(subject, results_of(subject, metrics)) + sweep.results(subject, metrics)
+            rows += _default_k(subject) + _started_from(subject)
             rows += twin.results(subject, side, study.ready_twin, metrics, own, keeper)
             rows += baseline.results(subject, metrics) if own.baseline else []
             results += [replace(row, variant=variant) for row in rows if row.variant == "observed"]
@@ -126,12 +137,10 @@ def carry_out(study: Study) -> Report:
         return conclusion(results + probing.probe_results(now, subjects, metrics), now, under)
 
     own_sides = [side for side in sides.each if side.place == 0]
-    run = Run(
-        sides.rows.spark,
-        study.settings,
-        sources,
-        sides.window,
-        figures,
+    run = replace(
+        run,
+        figures=figures,
+        clusters=partial(profiles.profiles, last) if last.get("measured") and not study.ranking else None,
         healths=[each["health"] for each in subjects.values() if each.get("health")],
         superseded=sides.each[-1].census.superseded,
         assignments=None if study.ranking else views.assignments_of(last, sides.rows, len(subjects) - 1),
@@ -144,10 +153,13 @@ def carry_out(study: Study) -> Report:
             *(last.get("labels") or Labels()).remarks(last["roles"].label),
         ],
     )
-    return Report(run)
+    report = Report(run)
+    if settings.cluster_table and run.clusters:
+        report.save_clusters()
+    return report
 
 
-def _measured(study: Study, sides: Sides, guess: bool) -> tuple[Subjects, Sequence[Metric]]:
+def _measured(study: Study, sides: Sides, saved: SavedCentres, guess: bool) -> tuple[Subjects, Sequence[Metric]]:
     settings, metrics, first = study.working, study.metrics, next(iter(study.roles.values()))
     if not first.has("vector"):
         counts, labels = counting.without_vectors(sides.rows)
@@ -156,7 +168,7 @@ def _measured(study: Study, sides: Sides, guess: bool) -> tuple[Subjects, Sequen
     rows = judgements.with_id_hash(sides.rows) if study.searches else sides.rows
     table = open_table(rows, sides.census, settings.cosine, settings.seed, guess)
     table = table.mapped(similarity.with_origin) if "neighbor_lists" in study.also else table
-    shared: dict[str, Any] = {"platform": SparkPlatform(rows.spark), "mllib_start": study.alone}
+    shared: dict[str, Any] = {"platform": SparkPlatform(rows.spark), "mllib_start": study.alone, "saved_centres": saved}
     # What all sides share is looked up once. It reads no vectors, and says which metrics apply.
     scout = study.subject(first, metrics, table=table, **shared)
     measure([scout], early := [name for name in ("labels", "slicings") if name in scout["needs"]])
@@ -204,6 +216,29 @@ def _shared_k(tables: Sequence[Table], study: Study, borrows: bool) -> dict[str,
         if roles.has("cluster") and (names := table.distinct("cluster", limits.CLUSTERS)):
             return {"k": len(names)}
     return {"k": Summary.of(borrowed, passes=0)} if borrows else {}
+
+
+def _marked(subject: Subject, rows: list[Result]) -> list[Result]:
+    """Figures that would be others under another seed."""
+    if not subject.get("measured") or not subject["measured"].fitted.rows:
+        return rows
+    seeded = {
+        name for name, each in METRICS.items() if each.rests_on_clusters and each.better and each.group != "health"
+    }
+    return [
+        replace(row, text="; ".join(filter(None, (row.text, ONE_FIT))))
+        if row.metric in seeded and row.value is not None and row.scope == "overall"
+        else row
+        for row in rows
+    ]
+
+
+def _started_from(subject: Subject) -> list[Result]:
+    settings, saved = subject["settings"], subject.get("saved_centres")
+    if not settings.cluster_table or not subject.get("measured") or subject["roles"].has("cluster"):
+        return []
+    obstacle = saved.obstacle(subject["k"], subject["table"].dimension, settings)
+    return [named("started_from", count(not obstacle, subject["usable"], obstacle or saved.run_id))]
 
 
 def _default_k(subject: Subject) -> list[Result]:

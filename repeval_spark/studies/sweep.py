@@ -1,4 +1,4 @@
-"""Choosing k from a list, by the gap between the data and random vectors (Tibshirani, Walther and Hastie, 2001)."""
+"""Choosing k from a list, against random vectors. The gap is that of Tibshirani, Walther and Hastie (2001)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -52,12 +52,12 @@ def suggestion(subject: Subject, sample: Block, usable: int, roles: Roles, setti
         gaps = np.array([each for each, _ in draws]) - real  # infinite where k clusters fit the data exactly
         gap, error = gaps.mean(axis=0), gaps.std(axis=0, ddof=1) * np.sqrt(1 + 1 / DRAWS)
     excess = np.array([(own.value or 0) - (other.value or 0) for own, other in zip(silhouettes, random, strict=True)])
-    best = int(np.nan_to_num(gap, nan=-1).argmax())
+    best = int(excess.argmax())
     if not np.any((gap > STRUCTURE) & (excess > STRUCTURE)):
-        text = f"no structure: no k beats random vectors by the gap rule; the scores shown are for k = {ks[best]}"
+        text = f"no structure: no k clearly beats random vectors; the scores shown are for k = {ks[best]}"
     else:
-        rising = "; the gap is still rising there, so try larger values" if best == len(ks) - 1 else ""
-        text = f"k = {ks[best]} has the largest gap over random vectors{rising}"
+        rising = "; it is still rising there, so try larger values" if best == len(ks) - 1 else ""
+        text = f"k = {ks[best]} has the silhouette that most exceeds that of random vectors{rising}"
     rows = [named("suggested_k", count(ks[best], len(sample), text)), *random]
     for at, k in enumerate(ks):
         row = estimate(gap[at], error[at], len(sample))

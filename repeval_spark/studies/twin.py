@@ -1,22 +1,26 @@
 """The twin group: which samples are paired, over time or otherwise, and the references beside their scores."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from repeval_spark import progress
+from repeval_spark import limits, progress
+from repeval_spark.clustering.fitting import coded_block
 from repeval_spark.engine import Missing, Subject, Table
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.change import find_changes
+from repeval_spark.kernels.neighbors import Neighbors
+from repeval_spark.kernels.novelty import LEAST_ROWS, Spacing
 from repeval_spark.kernels.shift import shift_auc
 from repeval_spark.metrics import Metric, apply, needs_of
 from repeval_spark.metrics.registry import named
-from repeval_spark.metrics.twin import SUMMARIES
+from repeval_spark.metrics.twin import CLUSTERED, REPRODUCIBLE, SUMMARIES, Agreement, Later, Novelty
+from repeval_spark.options import estimators
 from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, undefined
 from repeval_spark.spark.frames import SourceFrame
@@ -29,6 +33,7 @@ from repeval_spark.studies.baseline import DRAWS, Gaussian
 from repeval_spark.studies.twin_sample import Period, match
 
 _REFERENCE_ROWS = 10_000  # on each side of `same_window` and `random`
+_LATER_ROWS = 50_000
 
 
 def results(
@@ -40,9 +45,8 @@ def results(
     keeper: Keeper,
 ) -> list[Result]:
     metrics = [each for each in metrics if SUMMARIES & set(each.needs)]
-    lacking = [each for name in ("usable", "k") if isinstance(each := subject.known.get(name), Missing)]
-    if not metrics or lacking:
-        return apply(metrics, subject.known | {name: each for name in SUMMARIES for each in lacking[:1]})
+    if not metrics or not subject.get("checked_table"):
+        return apply(metrics, subject.known | dict.fromkeys(SUMMARIES, subject.known.get("usable")))
     table, comparing = subject["checked_table"], "neighbor_lists" in subject.known
 
     def opened(rows: SourceFrame, window: Window | None, guess: bool) -> Table:
@@ -57,13 +61,13 @@ def results(
 
     try:
         if side.until:
-            return _over_windows(period, window_pairs(settings, side.until), metrics, subject.known, settings.baseline)
+            return _over_windows(period, window_pairs(settings, side.until), metrics, subject, settings.baseline)
         progress.step("Twin sample")
         pair: list[tuple[str, Any]] = [("Half of the table", partial(_halved, table, at)) for at in (0, 1)]
         if ready:
             pair = [("The training table", lambda _: table), ("The twin", partial(opened, ready.kept(keeper), None))]
         training, twin = (Period.of(open_with, title, subject, settings) for title, open_with in pair)
-        return score_pair(training, twin, metrics, settings.baseline, subject.known)
+        return score_pair(training, twin, metrics, settings.baseline, subject)
     except TooFewRows as error:
         if not comparing:  # a new column may be filled only for the latest window
             raise
@@ -74,7 +78,7 @@ def _over_windows(
     open_period: Callable[[Window], Period],
     pairs: Sequence[tuple[Window, Window]],
     metrics: Sequence[Metric],
-    known: Mapping[str, Any],
+    subject: Subject,
     baseline: bool,
 ) -> list[Result]:
     """The latest pair as scope `overall`, and every pair as scope `window`."""
@@ -89,10 +93,8 @@ def _over_windows(
     for at, (training, twin) in enumerate(pairs):
         progress.step(f"Twin sample {twin}")
         try:
-            scores = score_pair(period(training), period(twin), metrics, baseline and at == 0, known)
+            scores = score_pair(period(training), period(twin), metrics, baseline and at == 0, subject, at == 0)
         except TooFewRows as error:
-            if len(pairs) == 1:
-                raise
             scores = [named(each.name, undefined(str(error))) for each in metrics]
         for used in periods.keys() - {later for _, later in pairs[at + 1 :]}:
             del periods[used]
@@ -105,45 +107,87 @@ def _over_windows(
 
 
 def score_pair(
-    training: Period, twin: Period, metrics: Sequence[Metric], baseline: bool, known: Mapping[str, Any]
+    training: Period, twin: Period, metrics: Sequence[Metric], baseline: bool, subject: Subject, audited: bool = True
 ) -> list[Result]:
-    old, new, needs = training.side.sample, twin.side.sample, needs_of(metrics)
+    """`audited`: the subject's own clusters describe one of the two samples."""
+    old, new, needs = training.side.sample, twin.side.sample, set(needs_of(metrics))
     if old.dimension != new.dimension:
         raise InputError(
             f"The training vectors have {old.dimension} dimensions and the twin's have {new.dimension}. "
             "A twin sample must come from the same model; use compare for two models."
         )
-    matched = match(training, twin)
-    summaries: dict[str, Any] = {
-        "agreement": matched.agreement,
-        "training": training.training,
-        "join_recall": matched.recall,
-    }
-    # Alternate rows in sample order make two hash halves of equal size.
-    first, second = (
-        training.holding(old.take(np.arange(half, min(len(old), 2 * _REFERENCE_ROWS), 2)), DRAWS) for half in (0, 1)
-    )
-    summaries["same_window"] = match(first, second).agreement
-    if "equal_size" in needs:
-        summaries["equal_size"] = match(first, twin.holding(new.head(second.side.rows), DRAWS)).agreement
-    if "shift" in needs:
-        summaries["shift"] = shift_auc(old, new)
-    if "changes" in needs:
-        summaries["changes"] = find_changes(
-            training.as_training.sample, matched.predicted, len(summaries["training"].names)
-        )
+    summaries: dict[str, Any] = {"shift": shift_auc(old, new)} if "shift" in needs else {}
+
+    def attempt(names: set[str], make: Callable[[], dict[str, Any]]) -> None:
+        try:
+            summaries.update(make() if names & needs else {})
+        except TooFewRows as error:
+            if not subject["settings"].window:
+                raise
+            summaries.update(dict.fromkeys(names, Missing(str(error))))
+
+    spacing = cache(lambda: Spacing.of(old, training.whole))
+
+    def novelty() -> dict[str, Any]:
+        training.require(LEAST_ROWS, "telling what is new")
+        sliced = [each for each in subject.get("slicings") or () if each.column in new.columns and audited]
+        return {"novelty": Novelty(spacing().excess(new.head(limits.EXACT_ROWS)), sliced)}
+
+    attempt({"novelty"}, novelty)
+    attempt(set(CLUSTERED), lambda: _clustered(training, twin, needs, spacing, subject))
+    attempt({"later"}, lambda: {"later": _later(training, twin, subject if audited else None)})
     scores = [each for each in metrics if each.baseline != "never"]
-    results = apply(metrics, {**known, **summaries}) + apply(
-        scores, {"agreement": summaries["same_window"]}, variant="same_window"
-    )
-    if baseline and scores:
-        gaussian = Gaussian(old, training.settings.seed)
-        random = [
-            training.holding(gaussian.draw(min(len(each), _REFERENCE_ROWS), "twin", at), DRAWS)
-            for at, each in enumerate((old, new))
-        ]
-        results += apply(scores, {"agreement": match(*random).agreement}, variant="random")
+    results = apply(metrics, subject.known | summaries)
+    if isinstance(within := summaries.get("same_window"), Agreement):
+        results += apply(scores, {"agreement": within}, variant="same_window")
+        if baseline and scores:
+            gaussian = Gaussian(old, training.settings.seed)
+            sizes = (min(len(each), _REFERENCE_ROWS) for each in (old, new))
+            random = [training.holding(gaussian.draw(rows, "twin", at), DRAWS) for at, rows in enumerate(sizes)]
+            results += apply(scores, {"agreement": match(*random).agreement}, variant="random")
     return results
+
+
+def _clustered(
+    training: Period, twin: Period, needs: set[str], spacing: Callable[[], Spacing], subject: Subject
+) -> dict[str, Any]:
+    if isinstance(lacking := subject.known.get("k"), Missing):
+        raise TooFewRows(str(lacking.reason))
+    k = training.k
+    for each in (training, twin):
+        each.require(
+            max(2 * (k or estimators.own_count(training.settings.estimator) or 1) + 2, 10),
+            "twin-sample validation at this k",
+        )
+    old, matched = training.side.sample, match(training, twin)
+    summaries: dict[str, Any] = {"agreement": matched.agreement, "join_recall": matched.recall}
+    summaries["training"] = described = training.training(matched.predicted)
+    # Alternate rows in sample order make two hash halves of equal size.
+    halves = (old.take(np.arange(half, min(len(old), 2 * _REFERENCE_ROWS), 2)) for half in (0, 1))
+    first, second = (training.holding(each, DRAWS) for each in halves)
+    summaries["same_window"] = within = match(first, second).agreement
+    if "equal_size" in needs:
+        summaries["equal_size"] = match(first, twin.holding(twin.side.sample.head(second.side.rows), DRAWS)).agreement
+    if "changes" in needs:
+        stable = (within.adjusted_rand.value or 0) >= REPRODUCIBLE
+        pair = training.as_training.sample, matched.predicted
+        summaries["changes"] = find_changes(*pair, len(described.names), spacing().near, stable)
+    return summaries
+
+
+def _later(training: Period, twin: Period, subject: Subject | None) -> Later:
+    old, new = (each.side.sample.head(_LATER_ROWS) for each in (training, twin))
+    whole = len(new) == twin.side.rows
+    if not subject or not subject.get("measured"):
+        return Later(new, whole)
+    fitted = subject["measured"].fitted
+    old = coded_block(old, [fitted], twin.platform)
+    if "cluster" in old.columns and "cluster" not in new.columns:  # a ready twin has none, so its nearest rows stand in
+        new = replace(new, codes=Neighbors.of(new, old.head(limits.EXACT_ROWS), 1).codes[:, 0])
+    else:
+        new = coded_block(new, [fitted], twin.platform)
+    before = np.bincount(old.clusters() + 1, minlength=len(fitted.clustering.names) + 1)[1:] / len(old)
+    return Later(new, whole and len(old) == training.side.rows, fitted.clustering.names, before)
 
 
 def _halved(table: Table, half: int, _: bool) -> Table:

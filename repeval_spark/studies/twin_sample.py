@@ -22,7 +22,6 @@ from repeval_spark.kernels.counts import count_table
 from repeval_spark.kernels.health import id_text
 from repeval_spark.kernels.neighbors import Neighbors
 from repeval_spark.metrics.twin import Agreement, Training
-from repeval_spark.options import estimators
 from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, exact, share
 from repeval_spark.spark import join_plan
@@ -43,28 +42,37 @@ class Period:
     settings: Settings
     platform: SparkPlatform
     seeds: int = SEEDS
+    title: str = ""
 
     @staticmethod
     def of(open_with: Callable[[bool], Table], title: str, like: Subject, settings: Settings) -> Period:
-        k = like["k"]
-        side = join_plan.surveyed(
-            open_with,
-            like["roles"],
-            settings,
-            lambda table: max(settings.twin_rows, fitting.fit_rows(settings, k, table.dimension)),
-        )
-        least = max(2 * (k or estimators.own_count(settings.estimator) or 1) + 2, 10)
-        if side.rows < least:
-            raise TooFewRows(f"{title} has {side.rows} usable rows; twin-sample validation needs {least} at this k.")
-        return Period(side, k, settings, like["platform"])
+        def wanted(table: Table) -> int:
+            return max(settings.twin_rows, fitting.fit_rows(settings, like.get("k"), table.dimension))
+
+        side = join_plan.surveyed(open_with, like["roles"], settings, wanted)
+        return Period(side, like.get("k"), settings, like["platform"], title=title)
+
+    @property
+    def whole(self) -> bool:
+        return len(self.side.sample) == self.side.rows
+
+    def require(self, rows: int, what: str) -> None:
+        if self.side.rows < rows:
+            raise TooFewRows(f"{self.title} has {self.side.rows} usable rows; {what} needs {rows}.")
 
     def holding(self, block: Block, seeds: int) -> Period:
         """A period of other rows, with the same settings."""
-        return replace(self, side=Side(MemoryTable(block), len(block), block), seeds=seeds)
+        return replace(self, side=Side(MemoryTable(block), len(block), block), seeds=seeds, title="")
 
     @cached_property
     def fits(self) -> list[Fitted]:
         repeats = range(fitting.repeats(self.settings, self.seeds))
+        if self.settings.clusterer == "mllib" and self.title and self.k:  # the references take the built-in k-means
+            side = self.side
+            return [
+                fitting.fit_in_mllib(self.platform, side.table, side.sample, self.k, self.settings, each)
+                for each in repeats[:2]
+            ]
         return [fitting.fit(self.platform, self.side.sample, self.k, self.settings, repeat) for repeat in repeats]
 
     @cached_property
@@ -88,16 +96,17 @@ class Period:
             return Side(MemoryTable(sample), self.side.rows, sample)
         return Side(fitting.coded(self.side.table, self.training_fits, self.platform), self.side.rows, sample)
 
-    @property
-    def training(self) -> Training:
+    def training(self, predicted: Block) -> Training:
+        """Fitted clusters are numbered apart from the report's, so their names begin with T."""
         names, rows = self.training_fits[0].clustering.names, self.as_training.sample.assigned()
-        hints = [""] * len(names)
+        hints, successors = [""] * len(names), [predicted.keys[:0]] * (len(names) + 1)
         if "cluster" not in rows.columns:
+            names = [f"T{name}" for name in names]
             for code, places in members(rows.clusters()):
                 hints[code] = _hint(rows.take(places[:500]))
-        return Training(
-            names, np.bincount(rows.clusters(), minlength=len(names)), len(self.side.sample) == self.side.rows, hints
-        )
+        for code, places in members(predicted.clusters()):
+            successors[code] = predicted.keys[places]
+        return Training(names, np.bincount(rows.clusters(), minlength=len(names)), self.whole, hints, successors)
 
 
 @dataclass(frozen=True, eq=False)

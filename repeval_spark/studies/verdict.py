@@ -11,7 +11,7 @@ from repeval_spark.metrics import METRICS
 from repeval_spark.metrics.losses import certain_losses
 from repeval_spark.metrics.registry import named
 from repeval_spark.options.settings import Settings
-from repeval_spark.results import Result, number, percent
+from repeval_spark.results import Result, listed, number, percent
 from repeval_spark.studies.coverage import Coverage
 from repeval_spark.studies.differences import REPLICATES
 
@@ -73,7 +73,7 @@ def judge(
         lacking = f"lacks {percent(coverage.broken + coverage.absent, coverage.rows)}"
     else:
         return Verdict(word, " ".join(filter(None, sentences)), evidence)
-    places = f", above all in {_listed(coverage.places[:_NAMED])}" if coverage.places else ""
+    places = f", above all in {listed(coverage.places[:_NAMED])}" if coverage.places else ""
     told = f"{names[1]} {lacking} of the rows of {names[0]}{places}. On the rest: {sentences[0]}"
     fix = "To judge a partial backfill on purpose, keep both sides to the filled rows with where, or raise max_missing."
     return Verdict(word, f"{told} {fix}", evidence, True)
@@ -138,7 +138,7 @@ def _combined(evidence: Sequence[Evidence]) -> str:
 
 def _compared(evidence: Sequence[Evidence], names: tuple[str, str]) -> str:
     clauses = [
-        f"{phrase} {_listed(titles)}"
+        f"{phrase} {listed(titles)}"
         for word, phrase in _PHRASES.items()
         if (titles := [each.title for each in evidence if each.word == word])
     ]
@@ -149,7 +149,7 @@ def _lost(changes: Sequence[Result], word: str) -> str:
     places = {scope: [row.key for row in certain_losses(changes, scope)] for scope in ("slice", "label")}
     if word in ("worse", "mixed"):
         places["query"] = [row.key for row in changes if row.scope == "query"]
-    told = [f"{title} {_listed([str(key)[:60] for key in keys[:_NAMED]])}" for title, keys in places.items() if keys]
+    told = [f"{title} {listed([str(key)[:60] for key in keys[:_NAMED]])}" for title, keys in places.items() if keys]
     return f"It lost most in {', and in '.join(told)}." if told else ""
 
 
@@ -172,13 +172,9 @@ def _by_overlap(changes: Sequence[Result]) -> list[str]:
         return ["same", f"{kept}."]
     kept += f", but {percent(displaced, 1)} of rows keep one or none" if overlap >= SAME_OVERLAP else ""
     slices = [str(row.key) for row in certain_losses(changes, "slice") if (row.value or 0) < overlap - 0.05][:_NAMED]
-    where = f" The change is largest in {_listed(slices)}." if slices else ""
+    where = f" The change is largest in {listed(slices)}." if slices else ""
     return [
         "changed",
         f"{kept}.{where}",
         "Without labels or judgements, nothing can say whether that is for better or for worse.",
     ]
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

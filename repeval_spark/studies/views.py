@@ -8,12 +8,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 from sklearn.utils.extmath import randomized_svd
 
-from repeval_spark.engine import Subject
+from repeval_spark import limits
+from repeval_spark.engine import Subject, measure
 from repeval_spark.engine.decode import side_column
 from repeval_spark.kernels.arrays import far_rows
+from repeval_spark.kernels.block import Block
 from repeval_spark.report.record import Map
 from repeval_spark.spark.assignments import assignments
 from repeval_spark.spark.frames import SourceFrame
+from repeval_spark.spark.table import SparkTable
 from repeval_spark.studies.similarity import coded_sample
 
 _MAP_ROWS = 2_000
@@ -25,6 +28,16 @@ def assignments_of(subject: Subject, rows: SourceFrame, side: int) -> Callable[[
     column = side_column("cluster", side)
     kind = rows.type_of(column) if rows.has(column) else T.IntegerType()
     return partial(assignments, rows, subject["clustered_table"], subject["measured"], kind)
+
+
+def sample_of(subject: Subject) -> Block:
+    """Drawn now, from the run's snapshot, if the run itself needed none."""
+    if not subject.get("sample"):
+        table = subject["table"].afresh() if isinstance(subject["table"], SparkTable) else subject["table"]
+        given = {name: subject[name] for name in ("roles", "settings")}
+        measure([later := Subject(["sample"], table=table, sample_rows=limits.EXACT_ROWS, **given)])
+        subject.known["sample"] = later["sample"]
+    return subject["sample"]
 
 
 def maps_of(subjects: Mapping[str, Subject]) -> dict[str, Callable[[], Map]]:
