@@ -102,6 +102,13 @@ def _cases(
         path = blobs(10**6, dominant=0.99)
         title = "Default audit; 1M x 128, 99% in one cluster"
         yield Case("skew", title, audit(path, _GIVEN | _LABELLED), "Scan", Work(peers.scan, (path,)))
+    if wanted("issues"):
+        path = blobs(200_000, 384)
+        mine, datalab = Work(ours.issues, (path,), (blobs(2_000),)), peer(peers.cleanlab_issues, path)
+        yield Case("issues", "Rows to fix; 200,000 x 384", mine, "cleanlab", datalab, 1 / 3)
+    if wanted("issues-1m"):
+        path = blobs(10**6)
+        yield Case("issues-1m", "Rows to fix; 1M x 128", Work(ours.issues, (path,)), "Scan", Work(peers.scan, (path,)))
     # Last, since judging recall loads both tables into the driver, whose memory would then be overstated.
     if real and wanted("real-join"):
         mine, lsh = joins(real[1:], peers.lsh_join, 5)

@@ -22,6 +22,16 @@ def audit(_: SparkSession, path: str, roles: dict[str, Any], settings: dict[str,
     return run
 
 
+def issues(_: SparkSession, path: str) -> Callable[[], Quality]:
+    def run() -> Quality:
+        found = rs.find_issues(
+            rs.Dataset(path, label="label"), distance="cosine", kinds="suspect_label,near_duplicate,outlier"
+        )
+        return {kind: float(rows) for kind, rows in found.groupBy("kind").count().collect()}
+
+    return run
+
+
 def join(_: SparkSession, queries: str, references: str) -> Callable[[], np.ndarray]:
     def run() -> np.ndarray:
         found = rs.nearest_neighbors(rs.Dataset(queries), rs.Dataset(references), distance="euclidean", recall=0.95)

@@ -80,6 +80,21 @@ def group_by_count(spark: SparkSession, path: str) -> Callable[[], Quality]:
     return run
 
 
+def cleanlab_issues(_: SparkSession, path: str) -> Callable[[], Quality]:
+    """Datalab at its defaults, given the vectors in memory."""
+    from cleanlab import Datalab
+
+    labels, vectors = load(path, "label")
+    kinds = {"label": "suspect_label", "near_duplicate": "near_duplicate", "outlier": "outlier"}
+
+    def run() -> Quality:
+        lab = Datalab({"label": labels}, label_name="label", verbosity=0)
+        lab.find_issues(features=vectors, issue_types={name: {} for name in kinds})
+        return {ours: float(lab.get_issues(name)[f"is_{name}_issue"].sum()) for name, ours in kinds.items()}
+
+    return run
+
+
 def faiss_join(_: SparkSession, queries: str, references: str) -> Callable[[], np.ndarray]:
     """Train, add and search in memory. The fastest cell count, and the fewest probes for 0.95, are found untimed."""
     (query_ids, asking), (ids, stored) = load(queries, "id"), load(references, "id")

@@ -13,17 +13,21 @@ if TYPE_CHECKING:
     from repeval_spark.spark.session import local_session
     from repeval_spark.studies.audit import evaluate
     from repeval_spark.studies.compare import compare
+    from repeval_spark.studies.evaluator import Evaluator
+    from repeval_spark.studies.issues import find_issues
     from repeval_spark.studies.neighbors import nearest_neighbors
     from repeval_spark.studies.rank import rank
 
 __all__ = [
     "CheckFailed",
     "Dataset",
+    "Evaluator",
     "InputError",
     "Report",
     "__version__",
     "compare",
     "evaluate",
+    "find_issues",
     "history",
     "local_session",
     "nearest_neighbors",
@@ -33,6 +37,8 @@ __all__ = [
 # Loaded on first use: every Python worker imports this package, and needs only its kernels.
 _HOMES = {
     "Dataset": "options.dataset",
+    "Evaluator": "studies.evaluator",
+    "find_issues": "studies.issues",
     "Report": "report.report",
     "compare": "studies.compare",
     "evaluate": "studies.audit",

@@ -171,7 +171,7 @@ def test_fewer_distinct_rows_than_k(frame):
 def test_all_rows_equal(frame, distance):
     found = rs.evaluate(frame(embedding=np.full((40, 3), 0.1)), distance=distance)
     assert found["silhouette"].kind == found["davies_bouldin"].kind == found["cluster_learnability"].kind == "undefined"
-    assert "fewer than two clusters" in str(found)
+    assert "fewer than two clusters" in " ".join(found.findings)
     assert "<img" in found.to_html()
 
 

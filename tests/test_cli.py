@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from deltalake import DeltaTable
 
 from repeval_spark.spark import session
 from repeval_spark.spark.table import SparkTable
-from tests.tables import blobs
+from tests.tables import LARGE, blobs
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def test_a_scheduled_job_with_a_failed_check_and_its_retry(run, table, tmp_path)
     rows = json.loads(out)
     assert (code, rows[-1]["scope"], rows[-1]["value"]) == (3, "check", 0)
     assert "below the minimum 1.1" in err
-    assert "Findings" in (tmp_path / "new" / "r.html").read_text()
+    assert "FAILED" in (tmp_path / "new" / "r.html").read_text()
     code, _, err = run(*argv)
     assert (code, err.count("Wrote nothing")) == (3, 2)
     saved, assigned = (DeltaTable(str(tmp_path / name)).to_pyarrow_table() for name in ("out", "rows"))
@@ -117,3 +118,23 @@ def test_only_small_local_tables_start_without_the_optimising_compiler(tmp_path)
     assert session.suited_to([str(tmp_path), "shop.products"]) == {}
     os.truncate(tmp_path / "part.parquet", 2**30)
     assert session.suited_to([str(tmp_path)]) == {}
+
+
+def test_progress_is_a_bar_on_a_terminal_and_plain_lines_in_a_log(run, delta, monkeypatch):
+    argv = (
+        "audit",
+        delta(id=np.arange(LARGE), embedding=blobs(LARGE, 2)[0]),
+        "--metrics",
+        "inertia",
+        "--no-baseline",
+        "--k",
+        "2",
+    )
+    logged = run(*argv)[2]
+    assert (
+        re.search(r"\[ +\d+ s\] Pass 1 checks the vectors.*; 1 more to come", logged) is not None,
+        "\x1b" in logged,
+    ) == (True, False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert re.search(r"0:00:\d\d.*━.*2 of up to 4", run(*argv)[2])

@@ -41,7 +41,7 @@ def test_tight_blobs_are_worse_with_labels_and_only_changed_without(table):
     report = compared(table, "old", "tight", None, k=6, decide_by="silhouette")
     assert report.verdict == "changed"
     assert report["silhouette"].value > 10 * report["silhouette"].std_error > 0
-    assert "effective rank fell" in str(report)
+    assert "dimensions in use fell" in str(report)
 
 
 def test_damage_in_one_slice_is_named_first(table):

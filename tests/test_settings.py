@@ -149,7 +149,7 @@ def test_the_docs_cover_every_setting_and_metric():
     settings, metrics = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "metrics.md"))
     assert [
         each.name
-        for section in (sections("compare") | sections("rank")).values()
+        for section in (sections("compare") | sections("rank") | {"issues": sections("issues")["settings"]}).values()
         for each in section
         if f"`{each.name}`" not in settings
     ] == []

@@ -80,7 +80,7 @@ def test_a_large_half_null_table_that_starts_with_odd_lengths(frame):
     settings = {"metrics": ["silhouette", "dimension"], **QUICK}
     report = rs.evaluate(frame(id=ids, embedding=spoilt), **settings)
     assert_same_figures(report, rs.evaluate(frame(id=ids[210::2], embedding=vectors[210::2]), **settings))
-    assert str(report).split("\n- ")[1].startswith("Scored on only 21,895 of 44,000 rows")
+    assert report.findings[0].startswith("Scored on only 21,895 of 44,000 rows")
 
 
 def test_a_half_finished_backfill_shows_as_a_slice(frame):

@@ -27,7 +27,7 @@ def test_a_backtest_points_at_the_week_and_names_the_cluster(delta):
         ("2025-01-13", 1),
         ("2025-01-06", None),
     ]
-    assert "In the window from 2025-01-20, training cluster 0 vanished" in " ".join(report.findings)
+    assert "In the window from 2025-01-20, earlier cluster 0 vanished" in " ".join(report.findings)
     assert "has no rows" in held[3].text
     assert (report["rows"].value, report.run.as_of) == (480, datetime(2025, 2, 3, tzinfo=UTC))
     assert report.get("twin_adjusted_rand", "same_window").value > report.get("twin_adjusted_rand", "random").value

@@ -1,13 +1,9 @@
 """The `repeval` command: parse, call, print."""
 
-import logging
 import sys
-import time
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-from repeval_spark import progress
 from repeval_spark.cli import signals
 from repeval_spark.errors import CheckFailed, InputError, first_line, without_credentials
 from repeval_spark.progress import printable
@@ -20,10 +16,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     options: dict[str, object] = {}
     try:
         with signals.stoppable():
-            from repeval_spark.cli import arguments, commands  # slow enough to be interrupted
+            from repeval_spark.cli import arguments, commands, showing  # slow enough to be interrupted
 
             options = arguments.parse(argv)
-            with _showing_progress(bool(options.get("quiet"))):
+            with showing.progress_shown(bool(options.get("quiet"))):
                 commands.run(options)
     except signals.Stopped as stop:
         _stop(128 + stop.number, f"Stopped by {stop.number.name}.")
@@ -48,22 +44,3 @@ def _cause(error: Exception) -> str:
 def _stop(code: int, message: str) -> None:
     print(f"repeval: {printable(message)}", file=sys.stderr)
     sys.exit(code)
-
-
-@contextmanager
-def _showing_progress(quiet: bool) -> Iterator[None]:
-    started, level = time.time(), progress.log.level
-
-    class Elapsed(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return f"[{record.created - started:5.0f} s] {printable(record.getMessage())}"
-
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(Elapsed())
-    progress.log.addHandler(handler)
-    progress.log.setLevel(logging.WARNING if quiet else logging.INFO)
-    try:
-        yield
-    finally:
-        progress.log.removeHandler(handler)
-        progress.log.setLevel(level)

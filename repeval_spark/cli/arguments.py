@@ -10,8 +10,22 @@ from repeval_spark.options import config
 from repeval_spark.version import VERSION
 
 _POSITIONAL = ("source", "new_source")
-_REPEATABLE = ("metrics", "k", "probe", "epsilon", "at", "compress", "models", "checks", "id", "join_on", "slice_by")
-_COLUMN_LISTS = ("id", "join_on", "slice_by")
+_REPEATABLE = (
+    "metrics",
+    "k",
+    "probe",
+    "epsilon",
+    "at",
+    "kinds",
+    "show",
+    "compress",
+    "models",
+    "checks",
+    "id",
+    "join_on",
+    "slice_by",
+)
+_COLUMN_LISTS = ("id", "show", "join_on", "slice_by")
 _EXIT_CODES = "Exit codes: 0 done, 1 the run broke, 2 bad input or settings, 3 a check failed, 130 or 143 stopped."
 
 
@@ -45,9 +59,11 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, list[str]]]:
 
     demo = command("demo", "Audit scikit-learn's handwritten digits, from a Delta table into a Delta table")
     demo.add_argument("folder", nargs="?", default="repeval-demo", help="Where to put them (default: repeval-demo)")
+    demo.add_argument("--all", action="store_true", help="Print every figure")
     _add_job(command("audit", "Score one embedding"), "audit")
     _add_job(command("compare", "Say whether a new embedding beats an old one"), "compare")
     _add_job(command("rank", "Rank several models, or compressed copies of one"), "rank")
+    _add_job(command("issues", "Find the rows to fix: suspect labels, duplicates, outliers, bad vectors"), "issues")
     history = command("history", "Show the trend of each metric in a results table")
     history.add_argument("table", help="The results table, by name or path")
     history.add_argument("--name", help="Only the audit with this name")
@@ -68,7 +84,11 @@ def _add_job(parser: argparse.ArgumentParser, command: str) -> None:
         group = parser.add_argument_group(title)
         for field in fields:
             _add_field(group, field)
-    parser.add_argument("--no-baseline", dest="baseline", action="store_const", const=False, help="Skip the baseline")
+    if command != "issues":
+        parser.add_argument("--all", action="store_true", help="Print every figure, not only the few that matter most")
+        parser.add_argument(
+            "--no-baseline", dest="baseline", action="store_const", const=False, help="Skip the baseline"
+        )
 
 
 def _add_field(group: Any, field: Field[Any]) -> None:
@@ -77,7 +97,7 @@ def _add_field(group: Any, field: Field[Any]) -> None:
     flag = f"--{field.name.replace('_', '-')}"
     if field.name in _POSITIONAL:
         group.add_argument(field.name, nargs="?", help=about)
-    elif field.default is True:
+    elif isinstance(field.default, bool):
         group.add_argument(flag, nargs="?", const=True, metavar="BOOL", help=about)
     else:
         flags = (flag[1:], flag) if len(field.name) == 1 else (flag,)

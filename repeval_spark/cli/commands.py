@@ -9,7 +9,6 @@ from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from rich.console import Console, RenderableType
 
 from repeval_spark import progress
@@ -25,13 +24,14 @@ from repeval_spark.spark.failures import explained
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from repeval_spark.report.record import Source
     from repeval_spark.report.report import Report
     from repeval_spark.studies.study import Study
 
 
 def run(options: dict[str, Any]) -> None:
     command = options.pop("command")
-    jobs = {name: partial(_job, command=name) for name in ("audit", "compare", "rank")}
+    jobs = {name: partial(_job, command=name) for name in ("audit", "compare", "rank", "issues")}
     commands: dict[str, Callable[..., None]] = {"demo": _demo, "history": _history, "metrics": _metrics, **jobs}
     commands[command](options)
 
@@ -44,7 +44,19 @@ def _job(options: dict[str, Any], command: str) -> None:
         raise InputError("A max_drop check looks back at saved runs. Set output to the results table.")
     spark, ours = _start(*(each.source for each in job.datasets.values()))
     with explained():
-        _carry_out(job, spark, ours, options)
+        (_issues if command == "issues" else _carry_out)(job, spark, ours, options)
+
+
+def _issues(job: config.Job, spark: "SparkSession", ours: bool, options: dict[str, Any]) -> None:
+    from repeval_spark.cli import issues
+    from repeval_spark.report.record import Source
+    from repeval_spark.studies.issues import read_for_issues
+
+    rows = read_for_issues(*job.datasets.values())
+    _check_targets(spark, {"output": (job.outputs.output, issues.COLUMNS)}, ours, [Source.of(rows.dataset, rows)])
+    valid = [console.Grid("", ["note"], [["The settings and the schema are valid. Nothing was computed or written."]])]
+    grids, records = (valid, []) if options["dry_run"] else issues.find(rows, job)
+    _show(options, lambda: records, lambda: console.tables(grids))
 
 
 def _carry_out(job: config.Job, spark: "SparkSession", ours: bool, options: dict[str, Any]) -> None:
@@ -86,7 +98,7 @@ def _deliver(report: "Report", outputs: config.Outputs, options: dict[str, Any])
         _show(
             options,
             partial(store.records, report.run, report.results),
-            partial(terminal.report, report.run, report.results),
+            partial(terminal.report, report.page(), options.get("all", False)),
         )
     report.raise_for_checks()
 
@@ -156,32 +168,37 @@ def _check_html_target(path: str | None) -> None:
 
 def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, study: "Study") -> None:
     from repeval_spark.report import cluster_table, store
-    from repeval_spark.spark.locations import Location
 
     timed = ["time"] if any(rows.has("time") for rows in study.frames) else []
     targets = {
         "output": (outputs.output, store.SCHEMA.names),
         "assignments": (outputs.assignments, [*store.ASSIGNMENT_COLUMNS, *timed]),
+        "cluster-table": (study.settings.cluster_table, cluster_table.SCHEMA.names),
     }
-    places = [
-        Location.of(spark, each) for each in (outputs.output, outputs.assignments, study.settings.cluster_table) if each
-    ]
-    if any(one.holds(other) for one, other in permutations(places, 2)):
+    _check_targets(spark, targets, ours, study.sources)
+
+
+def _check_targets(spark: "SparkSession", targets: dict[str, Any], ours: bool, sources: list["Source"]) -> None:
+    """`targets` gives, for each option, a table or None, and the columns that it must have."""
+    from repeval_spark.report import store
+    from repeval_spark.spark.locations import Location
+
+    places = {option: Location.of(spark, target) for option, (target, _) in targets.items() if target}
+    if any(one.holds(other) for one, other in permutations(places.values(), 2)):
         raise InputError("output, assignments and cluster_table hold different columns. Give each a table of its own.")
-    targets["cluster-table"] = study.settings.cluster_table, cluster_table.SCHEMA.names
-    for option, (target, columns) in targets.items():
-        if target:
-            if ours and Location.of(spark, target).is_forgotten(spark):
-                raise InputError(
-                    f"This Spark session keeps table names only until it ends, so {target!r} could not be found again. "
-                    f"Give a path: --{option} ./{target}"
-                )
-            store.check_target(spark, target, study.sources, columns)
+    for option, place in places.items():
+        if ours and place.is_forgotten(spark):
+            raise InputError(
+                f"This Spark session keeps table names only until it ends, so {str(place)!r} could not be found again. "
+                f"Give a path: --{option} ./{place}"
+            )
+        store.check_target(spark, targets[option][0], sources, targets[option][1])
 
 
 def _show(options: dict[str, Any], rows: Callable[[], Any], tables: Callable[[], RenderableType]) -> None:
+    progress.finished()
     if options["json"]:
-        print(json.dumps(rows(), default=lambda moment: pd.Timestamp(moment).isoformat(), allow_nan=False))
+        print(json.dumps(rows(), default=lambda value: getattr(value, "isoformat", value.__str__)(), allow_nan=False))
     elif sys.stdout.isatty():
         Console().print(tables())
     else:  # a scheduler's log, whose encoding may lack the signs

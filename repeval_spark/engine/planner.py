@@ -10,6 +10,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, TypeVar
 
 from repeval_spark import limits, progress
@@ -18,6 +19,7 @@ from repeval_spark.engine.scan import Part, Parts
 from repeval_spark.engine.table import Table
 from repeval_spark.errors import TooFewRows, unknown
 from repeval_spark.options.settings import Settings
+from repeval_spark.results import listed
 
 T = TypeVar("T")
 When = Callable[[Roles, Settings], object]
@@ -146,7 +148,9 @@ def measure(subjects: Sequence[Subject], names: Sequence[str] | None = None) -> 
     """Compute each subject's summaries, or only `names`. Every scan that is ready shares one read of its table."""
     wants = [(each, name) for each in subjects for name in (each.names if names is None else names)]
     wants.sort(key=lambda want: want[1] != "health")  # bad vectors are refused before anything is made of them
-    while True:
+    stages = plan(subjects[-1]) if names is None else []
+    most = sum(max(each.passes for each in stage.values()) for stage in stages)
+    for number in count(1):
         ready: dict[Scan, str] = {}
         if _advance_all(wants, ready):
             return
@@ -156,7 +160,10 @@ def measure(subjects: Sequence[Subject], names: Sequence[str] | None = None) -> 
             if not scans or sum(each.weight for each in (*scans, scan)) <= 3 * limits.CLOSURE_BYTES:
                 scans.append(scan)  # the rest wait for the next read
         for root, scans in by_root.items():
-            progress.step(f"A pass that {', '.join(dict.fromkeys(ready[each] for each in scans))}", root.rows)
+            doing = dict.fromkeys(ready[each] for each in scans)
+            later = [stage for stage in stages if not stage.keys() & {*subjects[-1].known, *subjects[-1].running}]
+            then = f"; {len(later)} more to come" if later else ""
+            progress.step(f"Pass {number} {listed(list(doing))}{then}", root.rows, (number, max(most, number)))
             _read(root, scans)
 
 

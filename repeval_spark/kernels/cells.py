@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import members, rank_within, spans
+from repeval_spark.kernels.arrays import members, rank_within, runs, spans
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.hashing import content_hash
-from repeval_spark.kernels.search import ABSENT, nearest, search
+from repeval_spark.kernels.search import Products, Shortlist, nearest, search
+
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # query, position in a shard's rows, and squared distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,32 +40,39 @@ class Cells:
 class Shard:
     """Some cells' references, ready to be searched."""
 
-    rows: Block
-    cells: dict[int, np.ndarray]  # each cell's positions in `rows`, in key order
-    dot: bool = False
+    rows: Block  # by cell, and then by key
+    cells: dict[int, slice]
+    products: Products
 
     @staticmethod
     def of(rows: Block, cells: np.ndarray, k: int, dot: bool = False) -> Shard:
         order = np.argsort(rows.keys)
         hashes = np.concatenate([content_hash(rows.vectors[part]) for part in spans(len(rows), 4_096)])
         order = order[rank_within(hashes[order]) < k]  # past k copies of a vector, none can be chosen
-        return Shard(rows, {cell: order[places] for cell, places in members(cells[order])}, dot)
+        order = order[np.argsort(cells[order], kind="stable")]
+        rows = rows.take(order)
+        return Shard(rows, dict(runs(cells[order])), Products(rows.points, np.float32, dot))
 
-    def search(self, points: np.ndarray, probed: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's k nearest in the probed cells that are here: positions in `rows`, and squared distances."""
-        index, gaps = np.full((len(points), k), ABSENT), np.full((len(points), k), np.inf)
+    def search(self, points: np.ndarray, probed: np.ndarray, k: int) -> Pairs:
+        """Each query's k nearest in the probed cells that are here, by query and nearest first."""
+        shortlist = Shortlist(points, self.products, k)
+        for probes in (probed[:, :1], probed[:, 1:]):  # the nearest cell sets a limit that few in the others beat
+            for cell, places in members(probes.ravel()):
+                if cell in self.cells:
+                    shortlist.consider(places // probes.shape[1], self.cells[cell])
+        return shortlist.nearest(self.rows.keys)
+
+    def earlier(self, queries: Block, probed: np.ndarray) -> Pairs:
+        """In each probed cell, each query's nearest row among those with a smaller key."""
+        found = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
         for cell, places in members(probed.ravel()):
-            if cell not in self.cells:
-                continue
-            inside = self.cells[cell]
-            references = self.rows.take_points(inside)
-            for part in spans(len(places), 8_192):
-                asking = places[part] // probed.shape[1]
-                found, distances = search(points[asking], references, k, dot=self.dot)
-                better = distances[:, 0] <= gaps[asking, -1]
-                asking, found, distances = asking[better], found[better], distances[better]
-                both = np.hstack([index[asking], np.where(found == ABSENT, ABSENT, inside[found])])
-                both_gaps = np.hstack([gaps[asking], distances])
-                best = np.arange(len(asking))[:, None], np.lexsort((self.rows.keys[both], both_gaps))[:, :k]
-                index[asking], gaps[asking] = both[best], both_gaps[best]
-        return index, gaps
+            if inside := self.cells.get(cell):
+                asking = places // probed.shape[1]
+                visible = np.searchsorted(self.rows.keys[inside], queries.keys[asking])
+                index, squared = (
+                    each[visible > 0, 0]
+                    for each in search(queries.points[asking], self.rows.points[inside], 1, visible)
+                )
+                found.append((asking[visible > 0], index + inside.start, squared))
+        query, reference, squared = map(np.concatenate, zip(*found, strict=True))
+        return query, reference, squared

@@ -21,6 +21,7 @@ _LEVEL = 0.05  # for all clusters and all three tests together
 _UNSTABLE_LEVEL = 1e-4  # where the clusters cannot be reproduced, and nearest rows predict them with a bias
 _APPEARED = 0.35
 _POOLED_ROWS = 5_000  # of each sample
+_CORE = 10
 _NEIGHBORHOODS = (20, 30, 45, 70)
 _SHRUNK = 0.6
 _VANISHED = 0.1
@@ -38,7 +39,7 @@ class Event:
 
     def describe(self, names: Sequence[str]) -> str:
         if self.kind == "merged":
-            return f"merged with training cluster {names[self.other]}"
+            return f"merged with earlier cluster {names[self.other]}"
         return f"shrank to {self.kept:.0%} of its share" if self.kind == "shrank" else self.kind
 
 
@@ -85,16 +86,24 @@ def _appeared(training: Block, twin: Block) -> tuple[list[np.ndarray], int]:
     """
     training, twin = (replace(each.head(_POOLED_ROWS).bare(), codes=None) for each in (training, twin))
     both = Block.concat([training, twin])  # a tie goes to the training row, and so never towards an alarm
-    near = search(twin.points, both.points, min(_NEIGHBORHOODS[-1] + 1, len(both)))[0][:, 1:] - len(training)
+    # From the middle of each row's nearest, which lies in its topic's core where the row itself may lie at the edge.
+    around = search(twin.points, both.points, min(_CORE, len(both)))[0]
+    cores = sum(both.points[column] for column in around.T) / around.shape[1]
+    near = search(cores, both.points, min(_NEIGHBORHOODS[-1] + 1, len(both)))[0] - len(training)
+    others = np.argsort(near == np.arange(len(twin))[:, None], axis=1, kind="stable")[:, :-1]
+    near = np.take_along_axis(near, others, 1)
     sizes, reach = (near >= 0).cumsum(axis=1), np.zeros(len(twin), int)
     level = _LEVEL / 2 / len(twin) / len(_NEIGHBORHOODS)
-    for size in (each for each in _NEIGHBORHOODS if each <= near.shape[1]):
+    for size in (each for each in reversed(_NEIGHBORHOODS) if each <= near.shape[1]):
         new = np.arange(size + 1)
         rare = (size - new) / len(training) < _APPEARED * new / len(twin)
         sure = scipy.stats.hypergeom.sf(new - 1, len(both) - 1, len(twin) - 1, size) < level
         reach[(rare & sure)[sizes[:, size - 1]]] = size
     centre, place = np.nonzero((np.arange(near.shape[1]) < reach[:, None]) & (near >= 0))
-    links = scipy.sparse.coo_matrix((np.ones(len(centre)), (centre, near[centre, place])), (len(twin), len(twin)))
+    first = near[np.arange(len(twin)), (near >= 0).argmax(axis=1)]
+    links = scipy.sparse.coo_matrix(
+        (np.ones(len(centre)), (first[centre], near[centre, place])), (len(twin), len(twin))
+    )
     topics = [twin.keys[rows] for _, rows in members(connected_components(links, directed=False)[1]) if len(rows) > 1]
     return sorted(topics, key=len, reverse=True), len(twin)
 

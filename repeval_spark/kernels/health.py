@@ -149,8 +149,8 @@ def id_text(value: object) -> str:
     return "/".join(map(str, value.values())) if isinstance(value, dict) else str(value)
 
 
-def examples(rows: Block) -> list[str]:
+def examples(rows: Block, length: int = 80) -> list[str]:
     """Each row as a reader can find it: its id, and its `show` columns."""
     ids, shown = (rows.columns[name].to_pylist() if name in rows.columns else None for name in ("id", "show"))
-    parts = [[f"id {id_text(each)}" for each in ids or ()], [repr(each[:80]) for each in shown or ()]]
+    parts = [[f"id {id_text(each)}" for each in ids or ()], [repr(each[:length]) for each in shown or ()]]
     return [" ".join(each) for each in zip(*filter(None, parts), strict=True)]

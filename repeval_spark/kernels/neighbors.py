@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import rank_within
+from repeval_spark.kernels.arrays import members, rank_within
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.hashing import TOP
-from repeval_spark.kernels.search import closer_than, search
+from repeval_spark.kernels.search import Products, Shortlist, search
+
+_COPY_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,25 @@ class Neighbors:
         index, squared = search(queries.points, references.points[order], k, visible, dot)
         found = Neighbors(squared, keys[index], codes[order[index]], dot, repeats)
         rest = np.delete(np.arange(len(references)), order)
-        return found.updated(queries, references.take(rest), again=False) if len(rest) else found
-
-    def updated(self, queries: Block, references: Block, again: bool = True) -> Neighbors:
-        """The same as adding these references' own lists, but quicker: only rows that beat a list are measured."""
-        k = self.squared.shape[1]
-        pairs = closer_than(
-            queries.points, references.points, self.squared[:, -1], len(queries) * (2 * k + 8), self.dot
+        # The nearest of the other copies need not be among the k nearest rows, so they come in rounds of one each.
+        rounds = rank_within(references.keys[rest]).clip(max=_COPY_ROUNDS)
+        return reduce(
+            lambda lists, copies: lists.updated(queries, references.take(rest[copies[1]]), False),
+            members(rounds),
+            found,
         )
-        if pairs is None:  # lists that are not yet full, or many ties
-            distinct = references if again else references.take(np.unique(references.keys, return_index=True)[1])
-            return self + Neighbors.of(queries, distinct, k, dot=self.dot, repeats=self.repeats)
-        query, reference, squared = pairs
-        return self._with(query, squared, references.keys[reference], _codes(references)[reference])
+
+    def updated(self, queries: Block, references: Block, whole: bool = True) -> Neighbors:
+        """The same as adding these references' own lists, but quicker: only rows that beat a list are measured."""
+        k, order = self.squared.shape[1], np.argsort(references.keys)
+        if whole and self.repeats and not np.diff(references.keys[order]).all():
+            return self + Neighbors.of(queries, references, k, dot=self.dot, repeats=True)
+        shortlist = Shortlist(
+            queries.points, Products(references.points[order], np.float32, self.dot), k, self.squared[:, -1]
+        )
+        shortlist.consider(np.arange(len(queries)), slice(0, len(references)))
+        query, found, squared = shortlist.nearest()
+        return self._with(query, squared, references.keys[order[found]], _codes(references)[order[found]])
 
     def __add__(self, other: Neighbors) -> Neighbors:
         query, place = np.nonzero((other.squared <= self.squared[:, -1:]) & np.isfinite(other.squared))

@@ -6,6 +6,8 @@ float64 settles it. Equal distances go to the reference that comes first.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from repeval_spark.kernels.arrays import fits_float32, frame_of, lifted, mirrored, rank_within, spans, squared_distances
@@ -14,6 +16,8 @@ from repeval_spark.kernels.hashing import content_hash
 ABSENT = -1  # fills a list when there are too few references
 _TILE_REFERENCES = 8_192
 _TILE_SCORES = 2**20
+_SHORTLIST_TILE = 2_048
+_SHORTLIST_SCORES = 2**19
 _FEW_RIVALS = 16  # a query's near ties are measured one by one up to here
 
 
@@ -25,6 +29,23 @@ def search(
     Query i sees only the first `visible[i]` references, if that is given. With `dot`, here and below, the negated
     inner product takes the place of the squared distance.
     """
+    if k <= 2 or visible is not None or not len(references):
+        return _by_rounds(queries, references, k, visible, dot)
+    index, gaps = np.full((len(queries), k), ABSENT), np.full((len(queries), k), np.inf)
+    products = Products(references, np.float32, dot)
+    for part in spans(len(queries), max(256, 2**19 // k)):
+        shortlist = Shortlist(queries[part], products, k)
+        shortlist.consider(np.arange(part.stop - part.start), slice(0, len(references)))
+        query, reference, squared = shortlist.nearest()
+        place = part.start + query, rank_within(query)
+        index[place], gaps[place] = reference, squared
+    return index, gaps
+
+
+def _by_rounds(
+    queries: np.ndarray, references: np.ndarray, k: int, visible: np.ndarray | None, dot: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Quickest for the very nearest, and sound however many references tie."""
     index = np.full((len(queries), k), ABSENT)
     gaps = np.full((len(queries), k), np.inf)
     for part in spans(len(references), _TILE_REFERENCES):
@@ -45,33 +66,75 @@ def nearest(queries: np.ndarray, references: np.ndarray, k: int, dot: bool = Fal
     return _nearest(queries, references, k, None, np.float32, dot)
 
 
-def closer_than(
-    queries: np.ndarray, references: np.ndarray, limits: np.ndarray, most: int, dot: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Query, reference and squared distance of every pair within its query's limit, and perhaps a few more.
+class Shortlist:
+    """The pairs that could be among each query's k nearest, gathered over any parts of the references.
 
-    None if there are over `most`. With good limits this costs little more than the product.
+    Each query keeps a limit on its k-th score. Once that is good, a tile costs its product and one comparison.
     """
-    products, pairs = _Products(references, np.float32, dot), []
-    for part in spans(len(queries), max(128, _TILE_SCORES // len(references))):
-        left = products.left(queries[part])
-        if not products.fits or not fits_float32(left):
-            return None
-        with np.errstate(over="ignore"):
-            reach = products.reach(left, limits[part] * products.scale**2).astype(np.float32)
-        found = np.flatnonzero(left @ products.right.T <= reach[:, None])
-        pairs.append(found + part.start * len(references))
-        if (most := most - len(found)) < 0:
-            return None
-    query, reference = np.divmod(np.concatenate(pairs), len(references))
-    return query, reference, _exact_pairs(queries, references, query, reference, dot)
+
+    def __init__(self, queries: np.ndarray, products: Products, k: int, within: np.ndarray | None = None) -> None:
+        """`within` gives squared distances that are already known to be beaten k times."""
+        self.queries, self.products, self.k, self.left = queries, products, k, products.left(queries)
+        self.fits = products.fits and fits_float32(self.left)
+        self.limits = np.full(len(queries), np.inf, np.float32)
+        if within is not None and self.fits:
+            with np.errstate(over="ignore"):
+                self.limits[:] = products.reach(self.left, within * products.scale**2)
+        self.pairs = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0, np.float32))]
+
+    def consider(self, asking: np.ndarray, references: slice) -> None:
+        tiles = -(-(references.stop - references.start) // max(_SHORTLIST_TILE, 8 * self.k))
+        edges = np.linspace(references.start, references.stop, tiles + 1).astype(int).tolist()
+        for part in spans(len(asking), max(64, _SHORTLIST_SCORES // (edges[1] - edges[0]))):
+            left = self.left[asking[part]]
+            for start, stop in pairwise(edges):
+                if not (self.fits and self._shortlisted(asking[part], left, start, stop)):
+                    self._searched(asking[part], start, stop)
+
+    def nearest(self, ties: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Query, reference and squared distance, by query and nearest first. `ties` orders equal distances."""
+        query, reference, scores = map(np.concatenate, zip(*self.pairs, strict=True))
+        kept = np.flatnonzero(scores <= self.limits[query])
+        if len(kept) > 1.5 * self.k * len(self.queries):  # the exact distances are the costly part
+            kept = kept[np.lexsort((scores[kept], query[kept]))]
+            last = kept[(rank_within(query[kept]) == self.k - 1) & np.isfinite(scores[kept])]
+            sound = last[~np.isin(query[last], query[np.isinf(scores)])]
+            self._tighten(query[sound], self.left[query[sound]], scores[sound])
+            kept = kept[scores[kept] <= self.limits[query[kept]]]
+        query, reference = query[kept], reference[kept]
+        squared = _exact_pairs(self.queries, self.products.points, query, reference, self.products.dot)
+        order = np.lexsort((reference if ties is None else ties[reference], squared, query))
+        order = order[rank_within(query[order]) < self.k]
+        return query[order], reference[order], squared[order]
+
+    def _shortlisted(self, asking: np.ndarray, left: np.ndarray, start: int, stop: int) -> bool:
+        scores, k = left @ self.products.right[start:stop].T, self.k
+        found = None if np.isinf(self.limits[asking]).any() else np.flatnonzero(scores <= self.limits[asking, None])
+        if found is None or len(found) > 2 * k * len(asking):
+            if k <= stop - start:
+                self._tighten(asking, left, scores.min(axis=1) if k == 1 else np.partition(scores, k - 1)[:, k - 1])
+            found = np.flatnonzero(scores <= self.limits[asking, None])
+        if len(found) > (k + _FEW_RIVALS) * len(asking):
+            return False
+        query, reference = np.divmod(found, stop - start)
+        self.pairs.append((asking[query], reference + start, scores.ravel()[found]))
+        return True
+
+    def _searched(self, asking: np.ndarray, start: int, stop: int) -> None:
+        """For many ties, or rows too close or too far for float32."""
+        found = _by_rounds(self.queries[asking], self.products.points[start:stop], self.k, None, self.products.dot)[0]
+        query, place = np.nonzero(found != ABSENT)
+        self.pairs.append((asking[query], found[query, place] + start, np.full(len(query), -np.inf, np.float32)))
+
+    def _tighten(self, asking: np.ndarray, left: np.ndarray, last: np.ndarray) -> None:
+        self.limits[asking] = np.minimum(self.limits[asking], self.products.reach(left, last))
 
 
-class _Products:
+class Products:
     """References prepared so that one matrix product scores them, in units of `scale` squared."""
 
     def __init__(self, references: np.ndarray, dtype: type, dot: bool) -> None:
-        self.dtype, self.dot = dtype, dot
+        self.points, self.dtype, self.dot = references, dtype, dot
         self.origin, self.scale = frame_of(references)
         if dot:
             self.origin, self.scale = np.zeros(1), min(self.scale, 1 / (np.abs(self.origin).max() or 1e-30))
@@ -114,7 +177,7 @@ def _nearest(
     queries: np.ndarray, references: np.ndarray, k: int, visible: np.ndarray | None, dtype: type, dot: bool
 ) -> np.ndarray:
     index = np.full((len(queries), k), ABSENT)
-    products = _Products(references, dtype, dot)
+    products = Products(references, dtype, dot)
     if not products.fits:
         return _nearest(queries, references, k, visible, np.float64, dot)
     crowded = []

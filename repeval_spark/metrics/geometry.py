@@ -15,7 +15,7 @@ from repeval_spark.metrics.registry import metric
 from repeval_spark.results import Result, estimate, exact, mean_error, ratio, undefined
 
 HUB_NEIGHBORS = 10
-_SAMPLE_ROWS = 5_000
+NEIGHBORHOOD_ROWS = 5_000
 _REPORTED_VALUES = 64
 _CLIFF = 3
 
@@ -31,9 +31,9 @@ class Neighborhoods:
 
 def neighborhoods_of(pool: Block, whole: bool) -> Neighborhoods:
     """From the head of a sample, on the raw vectors. `whole` says that the sample is the table."""
-    vectors = pool.head(_SAMPLE_ROWS).distinct().vectors
+    vectors = pool.head(NEIGHBORHOOD_ROWS).distinct().vectors
     index, gaps = search(vectors, vectors, min(HUB_NEIGHBORS + 1, len(vectors)))
-    return Neighborhoods(index[:, 1:], gaps[:, 1:], whole and len(pool) <= _SAMPLE_ROWS)
+    return Neighborhoods(index[:, 1:], gaps[:, 1:], whole and len(pool) <= NEIGHBORHOOD_ROWS)
 
 
 @summary(doing="sums the vectors and their products")

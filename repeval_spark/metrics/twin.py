@@ -236,7 +236,7 @@ def twin_held(changes: Changes, training: Training, later: Later, novelty: Novel
         told.append(f"a new topic appeared{f' in {place}' if place else ''} ({about})")
     told = [
         *told[: _NAMED // 2],
-        *(f"training cluster {training.names[code]}{training.hints[code]} {text}" for code, text in events.items()),
+        *(f"earlier cluster {training.names[code]}{training.hints[code]} {text}" for code, text in events.items()),
     ]
     untested = training.sizes[~changes.testable]
     if len(novel) > WHOLE_SPACE * len(novelty.excess):

@@ -8,6 +8,7 @@ from typing import Any
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.options import dataset, parsing, yaml_text
 from repeval_spark.options.dataset import Dataset
+from repeval_spark.options.issues import SHARED, IssueSettings
 from repeval_spark.options.parsing import option
 from repeval_spark.options.settings import Settings
 
@@ -76,10 +77,18 @@ class Job:
     datasets: dict[str, Dataset]  # one; the old and the new; or the models
     settings: Settings
     outputs: Outputs
+    issues: IssueSettings
 
 
 def sections(command: str) -> dict[str, tuple[Field[Any], ...]]:
     """Every key that a job takes, by heading."""
+    if command == "issues":
+        shared = [each for each in fields(Settings) if each.name in (*SHARED, "name", "run_id", "scratch")]
+        return {
+            "the table": fields(Dataset),
+            "settings": (*fields(IssueSettings), *shared),
+            "outputs": fields(Outputs)[:1],
+        }
     own = {"compare": {"the new side": fields(NewSide)}, "rank": {"the models": fields(Models)}}.get(command, {})
     return {"the table": fields(Dataset), **own, "settings": fields(Settings), "outputs": fields(Outputs)}
 
@@ -100,7 +109,7 @@ def load_job(path: str | None, flags: Mapping[str, Any], command: str) -> Job:
     datasets = built(Models).applied_to(first) if command == "rank" else {"old": first}
     if command == "compare":
         datasets["new"] = Dataset(**recorded) if isinstance(recorded, dict) else built(NewSide).applied_to(first)
-    return Job(command, datasets, built(Settings), built(Outputs))
+    return Job(command, datasets, built(Settings), built(Outputs), built(IssueSettings))
 
 
 def _read(path: str) -> dict[str, Any]:

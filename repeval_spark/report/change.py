@@ -46,20 +46,26 @@ def cause(run: Run, found: Lookup) -> Iterator[str]:
 
 
 def topics(run: Run, found: Lookup) -> Iterator[str]:
-    held, score = found.one("twin_held"), found.one("twin_adjusted_rand")
+    held = found.one("twin_held")
     if (found.value("novel_share") or 0) > WHOLE_SPACE:
         return  # nothing below would add to that
-    if held and held.value is None:
-        yield f"Whether the topics stayed the same cannot be said: {(held.text or '').rstrip('.')}."
-    elif held:
-        yield f"The topics {'stayed the same' if held.value else 'changed'}: {held.text}."
+    if held and held.value == 0:
+        yield f"The topics changed: {held.text}."
     for row in found.all("twin_held", "window")[1:]:
         if row.value == 0:
             yield f"In the window from {(row.key or '').replace('T00:00:00+00:00', '')}, {row.text}."
     shift = found.one("twin_shift_auc")
     if shift and shift.value and shift.value - 2 * (shift.std_error or 0.0) > 0.55:
         yield f"The rows have drifted: a classifier tells later from earlier ones (AUC {figure(shift)}; 0.5 is chance)."
-    if score and score.value is not None:
+
+
+def steadiness(run: Run, found: Lookup) -> Iterator[str]:
+    held, score = found.one("twin_held"), found.one("twin_adjusted_rand")
+    if held and held.value is None:
+        yield f"Whether the topics stayed the same cannot be said: {(held.text or '').rstrip('.')}."
+    elif held and held.value:
+        yield f"The topics stayed the same: {held.text}."
+    if score and score.value is not None and (found.value("novel_share") or 0) <= WHOLE_SPACE:
         yield from _reproduced(score, found)
 
 

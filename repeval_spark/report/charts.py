@@ -8,7 +8,7 @@ from io import BytesIO
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, dates, rc_context
+from matplotlib import dates, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -54,7 +54,7 @@ class Chart:
 def charts(run: Run, found: Lookup, trend: pd.DataFrame | None) -> list[Chart]:
     with rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not")  # the browser brings the fonts
-        kinds = [_silhouettes(found), _maps(run), _learnability(found), _loss_curves(found), _backtest(found)]
+        kinds = [_silhouettes(found), _learnability(found), _loss_curves(found), _backtest(found)]
         kinds += [_sweep(found), _singular_values(found), _trend(trend)]
         kinds = [_sizes(found)] if run.models else kinds
         return [Chart(title, caption, _data_url(axes)) for kind in kinds for title, caption, axes in kind]
@@ -161,22 +161,6 @@ def _silhouettes(found: Lookup) -> Iterator[Drawn]:
     yield "Silhouette by cluster", f"A cluster near or below zero overlaps its neighbours.{part}", axes
 
 
-def _maps(run: Run) -> Iterator[Drawn]:
-    for variant, make in run.maps.items():
-        sample, axes = make(), _axes("first principal axis", "second principal axis")
-        groups = np.zeros(len(sample.points), int) if sample.groups is None else sample.groups
-        colours = np.where(
-            groups[:, None] < 0, (0.6, 0.6, 0.6, 1), colormaps["tab20"](groups * 2 % 20 + groups // 10 % 2)
-        )
-        axes.scatter(sample.points[:, 0], sample.points[:, 1], s=5, c=colours, linewidths=0, rasterized=True)
-        axes.set(xticks=[], yticks=[])
-        caption = (
-            f"{len(groups):,} rows, coloured by cluster. These two axes hold {sample.explained:.0%} of the variance, "
-            "so clusters that overlap here may still be apart."
-        )
-        yield "Map of a sample" + (f": {variant}" if run.comparing else ""), caption, axes
-
-
 def _learnability(found: Lookup) -> Iterator[Drawn]:
     axes = _axes("rows seen", "share predicted right", log_x=True)
     if _lines(axes, found, "cluster_learnability", "size"):
@@ -190,17 +174,21 @@ def _loss_curves(found: Lookup) -> Iterator[Drawn]:
         _lines(axes, found, "probe_loss", "size", row.params)
         for level in found.all("epsilon"):
             axes.axhline(level.value or 0.0, color=_ALERT, linewidth=0.8, linestyle=":", label=level.params)
-        yield f"Loss-data curve: {row.options['probe']} probe", "Lower is better. SDL is the area above epsilon.", axes
+        yield (
+            f"Loss-data curve: {row.options['probe']} probe",
+            "Lower is better. The dotted line is the error that counts as having learnt the labels.",
+            axes,
+        )
 
 
 def _backtest(found: Lookup) -> Iterator[Drawn]:
-    axes = _axes("start of the twin window", "twin adjusted Rand")
+    axes = _axes("start of the window", "agreement with the window before")
     if len(found.all("twin_adjusted_rand", "window")) > 1 and _lines(axes, found, "twin_adjusted_rand", "window"):
         for at, start in enumerate(_positions([row for row in found.all("twin_held", "window") if row.value == 0])):
             axes.axvline(start, color=_ALERT, linewidth=1, label=None if at else "clusters changed")
         _date_axis(axes)
         yield (
-            "Twin-sample backtest",
+            "Window by window",
             "The score shows whether the clustering can be reproduced; red lines mark change.",
             axes,
         )

@@ -56,5 +56,6 @@ def save(run: Run, results: list[Result], clusters: pd.DataFrame, started_from: 
     shared = {name: getattr(run, name) for name in ("name", "series", "run_id", "run_at", "as_of")}
     rows = clusters.assign(**shared, started_from=started_from, cluster=clusters["cluster"].astype(str))
     rows["central_ids"] = [list(map(str, each)) for each in rows["central_ids"]]
-    table = pa.Table.from_pandas(rows.reindex(columns=SCHEMA.names), SCHEMA, preserve_index=False)
+    rows = rows.assign(**{name: None for name in SCHEMA.names if name not in rows})
+    table = pa.Table.from_pandas(rows[SCHEMA.names], SCHEMA, preserve_index=False)
     return store.append(store.as_frame(run.spark, table), location, run, store.identity(run, results)), location

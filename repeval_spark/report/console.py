@@ -14,6 +14,9 @@ from repeval_spark.progress import printable
 WIDTH = 100  # where there is no terminal to ask
 _WORDS = (
     "better",
+    "what it means",
+    "labels",
+    "central rows",
     "verdict",
     "run",
     "where",
@@ -49,7 +52,7 @@ def tables(shown: Iterable[Grid]) -> RenderableType:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for column, header in enumerate(grid.headers):
             wraps = (
-                header in ("note", "outcome")
+                header in ("note", "outcome", "labels", "central rows")
                 or header.startswith("what")
                 or any(len(cells[column]) > 45 for cells in grid.rows)
             )

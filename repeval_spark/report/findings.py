@@ -9,9 +9,10 @@ from repeval_spark.report import change, ranking
 from repeval_spark.report.checks import beats
 from repeval_spark.report.lookup import Lookup, figure
 from repeval_spark.report.record import Run
-from repeval_spark.results import Result, number, percent
+from repeval_spark.results import listed, number, percent
 
 _NAMED = 3
+_CONTRADICTED = 0.01
 _STALE = timedelta(days=7)  # where no window says how often data should arrive
 
 
@@ -45,19 +46,34 @@ def heading(run: Run) -> list[str]:
     ]
 
 
-def findings(run: Run, found: Lookup) -> list[str]:
-    sections = [_verdict, change.cause, _coverage, _times, _checks, _remarks, _unsearched]
-    sections += [] if run.models else [_losses, _sweep, _search, _clusters, _labels, change.topics, _probes]
+def problems(run: Run, found: Lookup) -> list[str]:
+    """What is wrong, and where."""
+    sections = [change.cause, _verdict, _left_out, _times, _remarks, _unsearched]
+    sections += [] if run.models else [_losses, _weak, change.topics, _fixable]
+    return [sentence for section in sections for sentence in section(run, found)]
+
+
+def notes(run: Run, found: Lookup) -> list[str]:
+    """What was done."""
+    sections = [_coverage] + ([] if run.models else [_sweep, _clusters, change.steadiness, _probes])
     return [sentence for section in sections for sentence in section(run, found)]
 
 
 def _verdict(run: Run, found: Lookup) -> Iterator[str]:
-    verdict, reason = found.one("verdict", "difference"), found.one("verdict_reason", "difference")
     if run.models:
-        yield ranking.choice(run, found)
         yield from ranking.reasons(run, found)
-    elif verdict and reason:
-        yield f"Verdict: {verdict.text}. {reason.text}"
+
+
+def _left_out(run: Run, found: Lookup) -> Iterator[str]:
+    if len(run.healths) == 1 and (health := run.healths[0]).usable < health.rows:
+        reasons = {"have no vector (null)": health.faults[Fault.NULL], "have a corrupt vector": health.corrupt}
+        told = " and ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows)
+        where, share = " in the window" * bool(run.window), percent(health.usable, health.rows)
+        yield f"Scored on only {health.usable:,} of {health.rows:,} rows{where} ({share}): {told}."
+    if nulls := [row for row in found.all("null_vectors", "slice") if row.value and row.n_rows and not run.models]:
+        nulls.sort(key=lambda row: -(row.value or 0) / (row.n_rows or 1))
+        told = ", ".join(f"{row.key} ({percent(row.value or 0, row.n_rows or 1)})" for row in nulls[:_NAMED])
+        yield f"Vectors are missing most in {told}."
 
 
 def _coverage(run: Run, found: Lookup) -> Iterator[str]:
@@ -71,35 +87,29 @@ def _coverage(run: Run, found: Lookup) -> Iterator[str]:
             f"Scored on the {old.usable:,} rows usable on both sides: {percent(old.usable, old.rows)} of the old "
             f"side's {old.rows:,} rows and {percent(new.usable, new.rows)} of the new side's {new.rows:,}."
         )
-    elif run.healths:
-        health, where = run.healths[0], " in the window" if run.window else ""
-        reasons = {"have no vector (null)": health.faults[Fault.NULL], "have a corrupt vector": health.corrupt}
-        left_out = " and ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows)
-        if left_out:
-            share = percent(health.usable, health.rows)
-            yield f"Scored on only {health.usable:,} of {health.rows:,} rows{where} ({share}): {left_out}."
-        else:
-            dimension = found.value("dimension")
-            size = f" of {dimension:,.0f} dimensions" if dimension else ""
-            yield f"Scored {'the' if run.window or run.superseded else 'all'} {health.usable:,} rows{size}{where}."
+    elif run.healths and (health := run.healths[0]).usable == health.rows:
+        size = f" of {dimension:,.0f} dimensions" if (dimension := found.value("dimension")) else ""
+        which, where = "the" if run.window or run.superseded else "all", " in the window" * bool(run.window)
+        yield f"Scored {which} {health.usable:,} rows{size}{where}."
+    for timeline, outside in run.timelines[-1:] if run.window else ():
+        yield from [f"{outside:,} of the source's {timeline.rows:,} rows are from before or after the window."] * bool(
+            outside
+        )
+    purity = found.one("v_measure") or found.one("purity")
+    if purity and purity.value is not None and run.healths and (purity.n_rows or 0) < run.healths[0].usable:
+        yield f"The scores against the labels are for the {purity.n_rows:,} rows with a label and a cluster."
     if run.superseded:
         yield f"Only each id's latest row counts; {run.superseded:,} earlier rows were left out."
     if noise := found.value("noise_rows"):
         yield f"{noise:,.0f} rows are in no cluster, and take no part in the cluster scores."
-    nulls = [row for row in found.all("null_vectors", "slice") if row.value and row.n_rows]
-    if nulls:
-        nulls.sort(key=lambda row: -(row.value or 0) / (row.n_rows or 1))
-        told = ", ".join(f"{row.key} ({percent(row.value or 0, row.n_rows or 1)})" for row in nulls[:_NAMED])
-        yield f"Vectors are missing most in {told}."
 
 
-def _times(run: Run, _: Lookup) -> Iterator[str]:
+def _times(run: Run, found: Lookup) -> Iterator[str]:
     sides = [f"{name}: " for name in run.models or ("Old side", "New side")] if len(run.timelines) > 1 else [""]
-    for side, (timeline, outside) in zip(sides, run.timelines, strict=False):
+    for side, (timeline, _) in zip(sides, run.timelines, strict=False):
         reasons = {"have no time": timeline.undated, "are dated more than a day in the future": timeline.future}
-        reasons |= {"are from before or after it": outside if run.window else 0}
         if told := ", ".join(f"{rows:,} {reason}" for reason, rows in reasons.items() if rows):
-            fate = "these are not in the window" if run.window else "these count, though no window could hold them"
+            fate = "these lie in no window" if run.window else "these count, though no window could hold them"
             yield f"{side}Of the source's {timeline.rows:,} rows, {fate}: {told}."
         if timeline.latest and timeline.age and timeline.age > max(run.settings.window or _STALE, timedelta(days=2)):
             yield f"{side}The data is {timeline.age.days:,} days old. Its latest row: {timeline.latest:%Y-%m-%d}."
@@ -115,12 +125,8 @@ def _remarks(run: Run, _: Lookup) -> Iterator[str]:
             )
             yield (
                 f"Some{side} vectors are far longer than the usual {health.usual_norm:.3g}, and dominate the figures "
-                f"that measure spread, such as rankme: {told}. Check them, or leave them out with where."
+                f"that measure spread: {told}. Check them, or leave them out with where."
             )
-
-
-def _checks(run: Run, found: Lookup) -> Iterator[str]:
-    yield from (f"Check {row.key} {row.text}." for row in found.results if row.scope == "check" and row.value == 0)
 
 
 def _losses(run: Run, found: Lookup) -> Iterator[str]:
@@ -134,7 +140,7 @@ def _losses(run: Run, found: Lookup) -> Iterator[str]:
         )
     old, new = found.value("rankme", "old"), found.value("rankme")
     if old and new and new < old / 2:
-        yield f"The effective rank fell from {number(old)} to {number(new)}. Collapse alone can raise cluster scores."
+        yield f"The dimensions in use fell from {number(old)} to {number(new)}, which alone can raise cluster scores."
 
 
 def _unsearched(_: Run, found: Lookup) -> Iterator[str]:
@@ -148,9 +154,37 @@ def _unsearched(_: Run, found: Lookup) -> Iterator[str]:
             yield f"{row.value:,.0f} of {row.n_rows:,} {reason}."
 
 
-def _search(run: Run, found: Lookup) -> Iterator[str]:
-    if not run.comparing and (row := found.one("retrieval_ndcg")):
-        yield f"In a search, at {row.options.get('at')}: {_against_random(row, found)}"
+def _weak(run: Run, found: Lookup) -> Iterator[str]:
+    if run.comparing:
+        return
+    told = {
+        "silhouette": "The clusters are not clearly better separated than clusters of random vectors",
+        "adjusted_rand": "The clusters match the labels no better than chance",
+        "retrieval_ndcg": "A search finds relevant rows no better than chance",
+    }
+    for name, sentence in told.items():
+        row, random = found.one(name), found.one(name, "random")
+        if row and row.value is None and name == "silhouette" and run.healths[0].usable > 1:
+            yield f"The clusters cannot be scored: {(row.text or '').rstrip('.')}."
+        elif row and row.value is not None and random and random.value is not None and not beats(row, random)[0]:
+            yield f"{sentence} ({number(row.value)} against {number(random.value)})."
+    rank, dimension = found.value("rankme"), found.value("dimension")
+    if rank and dimension and rank < min(10, dimension / 10):
+        yield f"The vectors use only {rank:,.1f} of {dimension:,.0f} dimensions, which flatters every cluster score."
+
+
+def _fixable(run: Run, found: Lookup) -> Iterator[str]:
+    if run.comparing or not run.healths:
+        return
+    health, repeats = run.healths[0], found.value("duplicate_vectors") or 0
+    causes = {
+        f"about {percent(run.contradicted, 1)} of the labels are contradicted by their nearest rows": run.contradicted
+        > _CONTRADICTED,
+        f"{repeats:,.0f} rows repeat another's vector": repeats,
+        f"{health.rows - health.usable:,} rows have no usable vector": health.usable < health.rows,
+    }
+    if seen := [cause for cause, holds in causes.items() if holds]:
+        yield f"There are rows to fix: {listed(seen)}. The command repeval issues, or rs.find_issues, lists them."
 
 
 def _sweep(run: Run, found: Lookup) -> Iterator[str]:
@@ -159,45 +193,24 @@ def _sweep(run: Run, found: Lookup) -> Iterator[str]:
 
 
 def _clusters(run: Run, found: Lookup) -> Iterator[str]:
-    if run.comparing:
-        return
-    if (clusters := found.one("clusters")) and clusters.value is not None:
+    if not run.comparing and (clusters := found.one("clusters")) and clusters.value is not None:
         yield f"{figure(clusters)} clusters, from {clusters.text}."
     if (start := found.one("started_from")) and not start.value:
         yield f"The clusters were fitted afresh, since {start.text}, so their numbers match no earlier run's."
-    if row := found.one("silhouette") or found.one("silhouette_squared"):
-        yield _against_random(row, found)
-    if (row := found.one("cluster_learnability")) and row.value is not None:
-        rank, dimension = found.value("rankme"), found.value("dimension")
-        beside = "Collapse would raise it too, so read it beside rankme."
-        if rank and dimension:
-            beside = f"The vectors use {rank:,.1f} of {dimension:,.0f} dimensions (rankme)"
-            beside += ": so few that collapse alone may explain the score." if rank < min(10, dimension / 10) else "."
-        yield f"{_against_random(row, found)} {beside}"
-
-
-def _labels(run: Run, found: Lookup) -> Iterator[str]:
-    if not run.comparing and (row := found.one("v_measure") or found.one("purity")):
-        partly = run.healths and (row.n_rows or 0) < run.healths[0].usable
-        rows = f" (on the {row.n_rows:,} rows with a label and a cluster)" if partly else ""
-        yield f"Against the labels{rows}, {_against_random(row, found)}"
 
 
 def _probes(run: Run, found: Lookup) -> Iterator[str]:
     for row in [] if run.comparing else found.all("sample_complexity"):
         if row.value is None:
             continue
-        level = next((each.value for each in found.all("epsilon") if row.has_options(each.options)), None)
-        goal = f"a loss of {number(level)}" if level else f"epsilon {row.options['epsilon']}"
-        outcome = f"has not reached {goal} at" if row.kind == "lower_bound" else f"reaches {goal} with about"
-        yield f"The {row.options['probe']} probe {outcome} {row.value:,.0f} labelled rows."
-
-
-def _against_random(row: Result, found: Lookup) -> str:
-    random = found.beside(row, "random")
-    if row.value is None:
-        return f"{row.metric} is undefined: {row.text}."
-    if random is None or random.value is None:
-        return f"{row.metric} is {figure(row)}."
-    relation = "above" if beats(row, random)[0] else "not clearly above"
-    return f"{row.metric} is {figure(row)}, {relation} the {figure(random, error=False)} of random vectors."
+        goal = (
+            "learns the labels"
+            if row.options["epsilon"] == "auto"
+            else f"gets its error down to {row.options['epsilon']}"
+        )
+        outcome = (
+            f"needs more than {row.value:,.0f} labelled rows before it"
+            if row.kind == "lower_bound"
+            else f"needs about {row.value:,.0f} labelled rows before it"
+        )
+        yield f"A small {row.options['probe']} model trained on the vectors {outcome} {goal}."

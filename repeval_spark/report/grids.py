@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from repeval_spark.metrics import GROUPS, METRICS
 from repeval_spark.metrics.losses import worst_first
-from repeval_spark.report import ranking
 from repeval_spark.report.console import Grid
 from repeval_spark.report.lookup import Lookup, figure
 from repeval_spark.report.record import Run
@@ -17,14 +16,12 @@ REPEATED = {f"twin_{name}" for name, each in METRICS.items() if each.group == "e
 
 
 def grids(run: Run, found: Lookup) -> list[Grid]:
-    if run.models:
-        extra = _groups(run, found) if run.settings.metrics else ()
-        return [grid for grid in (_checks(found), ranking.grid(found), *extra) if grid.rows]
-    made = [_checks(found), *_groups(run, found), *_changes(found), _slices(found), _windows(found), _sweep(found)]
-    return [grid for grid in made if grid.rows]
+    """Every figure."""
+    others = [] if run.models else [*changes(found), slices(found), windows(found), sweep(found)]
+    return [grid for grid in (*groups(run, found), *others) if grid.rows]
 
 
-def _title(row: Result) -> str:
+def title(row: Result) -> str:
     options = [
         {"epsilon": "ε=", "at": "at "}.get(name, "") + value
         for name, value in reversed(row.options.items())
@@ -33,7 +30,7 @@ def _title(row: Result) -> str:
     return f"{row.metric} ({', '.join(options)})" if options else row.metric
 
 
-def _groups(run: Run, found: Lookup) -> Iterator[Grid]:
+def groups(run: Run, found: Lookup) -> Iterator[Grid]:
     hidden = (REPEATED - set(run.settings.metrics or ())) | {"verdict", "verdict_reason"}
     variants = {"old": "old", "new": "new", "difference": "difference"} if run.comparing else {"value": "observed"}
     variants |= {"same window": "same_window", "random": "random"}
@@ -41,7 +38,7 @@ def _groups(run: Run, found: Lookup) -> Iterator[Grid]:
         lead = "difference" if group == "compare" else found.main
         names = [name for name, each in METRICS.items() if each.group == group and name not in hidden]
         rows = [row for name in names for row in found.all(name, variant=lead)]
-        columns = {group: [_title(row) for row in rows]}
+        columns = {group: [title(row) for row in rows]}
         for header, variant in ({"value": lead} if group == "compare" else variants).items():
             error = variant in ("observed", "difference", "same_window")
             columns[header] = [figure(found.beside(row, variant), error) for row in rows]
@@ -50,18 +47,18 @@ def _groups(run: Run, found: Lookup) -> Iterator[Grid]:
         yield Grid.of("", columns)
 
 
-def _checks(found: Lookup) -> Grid:
+def checks(found: Lookup) -> Grid:
     rows = [row for row in found.results if row.scope == "check"]
     return Grid.of("", {"check": [row.key or "" for row in rows], "outcome": [row.text or "" for row in rows]})
 
 
-def _changes(found: Lookup) -> Iterator[Grid]:
+def changes(found: Lookup) -> Iterator[Grid]:
     for scope in ("slice", "label") if found.comparing else ():
         rows = worst_first([row for row in found.results if row.variant == "difference"], scope)[:_MOST_ROWS]
         columns = {scope: [row.key or "" for row in rows], "rows": [f"{row.n_rows:,}" for row in rows]}
         columns |= {side: [figure(found.beside(row, side), error=False) for row in rows] for side in ("old", "new")}
         columns["difference" if any(columns["old"]) else "value"] = [figure(row) for row in rows]
-        yield Grid.of(f"By {scope}, worst first: {_title(rows[0])}" if rows else "", columns)
+        yield Grid.of(f"By {scope}, worst first: {title(rows[0])}" if rows else "", columns)
     rows = found.all("retrieval_ndcg", "query", "difference")
     yield Grid.of(
         "The queries that lost most", {"query": [row.key or "" for row in rows], "nDCG": [figure(row) for row in rows]}
@@ -79,7 +76,7 @@ def _by_key(found: Lookup, scope: str, metrics: Sequence[str], variant: str | No
     return {scope: keys} | {name: [cells[name].get(key, "") for key in keys] for name in metrics}
 
 
-def _slices(found: Lookup) -> Grid:
+def slices(found: Lookup) -> Grid:
     grid = Grid.of(
         "",
         _by_key(
@@ -90,16 +87,16 @@ def _slices(found: Lookup) -> Grid:
     )
     scores = {row.key: row.value for row in found.all("silhouette", "slice") if row.value is not None}
     rows = sorted(grid.rows, key=lambda cells: scores.get(cells[0], -2))
-    title = (
+    heading = (
         "Slices"
         + (" of the new embedding" if found.comparing else "")
         + (", lowest silhouette first" if scores else "")
     )
     more = f" ({2 * _MOST_ROWS} of {len(rows)})" if len(rows) > 2 * _MOST_ROWS else ""
-    return Grid(title + more, grid.headers, rows[: 2 * _MOST_ROWS])
+    return Grid(heading + more, grid.headers, rows[: 2 * _MOST_ROWS])
 
 
-def _windows(found: Lookup) -> Grid:
+def windows(found: Lookup) -> Grid:
     columns = _by_key(found, "window", ("novel_share", "twin_adjusted_rand", "twin_held"))
     sizes = {row.key: f"{row.n_rows:,}" for row in found.all("twin_adjusted_rand", "window") if row.n_rows}
     notes = {row.key: row.text or "" for row in found.all("twin_held", "window")}
@@ -118,6 +115,6 @@ def _windows(found: Lookup) -> Grid:
     return Grid.of("Backtest", shown if len(keys) > 1 else {})
 
 
-def _sweep(found: Lookup) -> Grid:
+def sweep(found: Lookup) -> Grid:
     columns = _by_key(found, "k", ("gap", "silhouette_squared", "inertia", "v_measure", "hartigan_rule"))
     return Grid.of("Sweep over k", columns)

@@ -48,11 +48,11 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """A sample on its two main axes."""
+    """A sample laid out so that near rows stay near."""
 
-    points: np.ndarray
-    groups: np.ndarray | None  # cluster codes
-    explained: float
+    points: np.ndarray  # (rows, 2), from 0 to 1
+    captions: Sequence[str]
+    colourings: Mapping[str, Sequence[str]]  # each row's cluster, label, slice or window
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +68,7 @@ class Run:
     maps: Mapping[str, Callable[[], Map]] = field(default_factory=dict)  # by variant
     timelines: Sequence[tuple[Timeline, int]] = ()  # of each source, with the rows outside the window
     remarks: Sequence[str] = ()
+    contradicted: float = 0.0  # the share of sampled labels that their nearest rows contradict
     clusters: Callable[[Sequence[Result]], pd.DataFrame] | None = None
     models: Sequence[str] = ()  # of a ranking: the sources', then the compressed copies
     run_at: datetime = field(default_factory=lambda: datetime.now(UTC))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -10,14 +11,13 @@ from pathlib import Path
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from repeval_spark import progress
 from repeval_spark.errors import CheckFailed, InputError, unknown
 from repeval_spark.metrics import METRICS
 from repeval_spark.options import parsing
 from repeval_spark.options.settings import EPSILONS
-from repeval_spark.report import checks, cluster_table, console, ranking, store, terminal
-from repeval_spark.report.findings import findings
+from repeval_spark.report import checks, cluster_table, console, findings, ranking, store, terminal
 from repeval_spark.report.lookup import Lookup
+from repeval_spark.report.page import Page
 from repeval_spark.report.record import Run
 from repeval_spark.results import Result
 from repeval_spark.spark.failures import explained
@@ -46,7 +46,8 @@ class Report:
     @property
     def findings(self) -> list[str]:
         """What the run found, in sentences, most urgent first."""
-        return findings(self.run, Lookup(self.results, self.run.comparing))
+        found = Lookup(self.results, self.run.comparing)
+        return [*findings.problems(self.run, found), *findings.notes(self.run, found)]
 
     @property
     def verdict(self) -> str | None:
@@ -93,6 +94,24 @@ class Report:
             None,
         )
 
+    def to_dict(self) -> dict[str, float]:
+        """The overall figures of the data itself, under names that `mlflow.log_metrics` accepts."""
+        figures = {}
+        for row in self._figures:
+            if (
+                row.scope == "overall"
+                and row.value is not None
+                and row.variant in ("observed", "old", "new", "difference")
+            ):
+                options = [f"{name}_{value}" for name, value in row.options.items() if value != "auto"]
+                parts = (
+                    [row.variant] * (row.variant != "observed")
+                    + [row.metric, *options]
+                    + [row.kind] * ("bound" in row.kind)
+                )
+                figures[".".join(re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in parts)[:250]] = float(row.value)
+        return {name: value for name, value in figures.items() if "verdict_reason" not in name}
+
     def to_pandas(self) -> pd.DataFrame:
         """Every row, in the results table's columns."""
         return store.as_arrow(self.run, self.results).to_pandas()
@@ -123,7 +142,7 @@ class Report:
         wrote, location = cluster_table.save(
             self.run, self._figures, self._clusters, start.text if start and start.value else None
         )
-        return _told(wrote, "the clusters", location)
+        return store.told(wrote, "the clusters", location)
 
     @explained()
     def assignments(self) -> DataFrame:
@@ -146,7 +165,7 @@ class Report:
         self.checks = checks.judge(self.run.settings.checks, self._figures, earlier, slack)
         wrote = store.save(self.run, self.results, location)
         self._saved_in = location
-        return _told(wrote, f"{len(self.results):,} results", location)
+        return store.told(wrote, f"{len(self.results):,} results", location)
 
     @explained()
     def save_assignments(self, table: store.Target) -> bool:
@@ -156,7 +175,7 @@ class Report:
         if exists:
             store.require_same_types(frame, location)
         wrote = store.append(frame, location, self.run, store.identity(self.run, self._figures))
-        return _told(wrote, "the assignments", location)
+        return store.told(wrote, "the assignments", location)
 
     def raise_for_checks(self) -> None:
         """Raise `CheckFailed` if a check failed, unless its severity is warn."""
@@ -175,22 +194,23 @@ class Report:
         trend = None
         if self._saved_in:
             trend = store.trends(store.saved_rows(self.run.spark, self._saved_in, series=self.run.series), _TREND_RUNS)
-        page = html.page(self.run, self.results, trend)
+        page = html.page(self.page(), trend)
         if path is not None:
             Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
             Path(path).expanduser().write_text(page, encoding="utf-8")
         return page
 
+    def to_text(self, all: bool = False) -> str:
+        """As the command prints it; with `all`, every figure."""
+        return console.as_text(terminal.report(self.page(), all))
+
+    def page(self) -> Page:
+        """What the text and the HTML both show."""
+        sampled = self.run.clusters and self.run.maps  # or the clusters' contents would cost another pass
+        return Page.of(self.run, self.results, self.clusters() if sampled and not self.run.comparing else None)
+
     def __repr__(self) -> str:
-        return console.as_text(terminal.report(self.run, self.results))
+        return self.to_text()
 
     def _repr_html_(self) -> str:
         return self.to_html()
-
-
-def _told(wrote: bool, what: str, table: Location) -> bool:
-    if wrote:
-        progress.log.info("Saved %s to %s", what, table)
-    else:
-        progress.log.warning("Wrote nothing to %s: this run is already saved there", table)
-    return wrote

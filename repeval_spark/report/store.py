@@ -22,6 +22,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from repeval_spark import progress
 from repeval_spark.errors import InputError
 from repeval_spark.options.settings import digest
 from repeval_spark.report.checks import PRECEDING_RUNS, Earlier
@@ -314,11 +315,20 @@ def trends(frame: DataFrame, runs: int) -> pd.DataFrame:
 
 
 def labelled_assignments(run: Run, frame: DataFrame) -> DataFrame:
-    if isinstance(kind := frame.schema["id"].dataType, T.StructType):  # Delta refuses these signs in a field's name
-        parts = [F.col("id")[each.name].alias(re.sub(r"[ ,;{}()\n\t=]", "_", each.name)) for each in kind]
-        frame = frame.withColumn("id", F.struct(*parts))
+    for field in (each for each in frame.schema if isinstance(each.dataType, T.StructType)):  # compound ids
+        names = {name: re.sub(r"[ ,;{}()\n\t=]", "_", name) for name in field.dataType.names}  # type: ignore[attr-defined]
+        parts = [F.col(field.name)[name].alias(safe) for name, safe in names.items()]  # Delta refuses those signs
+        frame = frame.withColumn(field.name, F.when(F.col(field.name).isNotNull(), F.struct(*parts)))
     identity_columns = [F.lit(run.name).alias("name"), F.lit(run.run_id).alias("run_id")]
     return frame.select(*identity_columns, F.timestamp_micros(F.lit(micros(run.run_at))).alias("run_at"), "*")
+
+
+def told(wrote: bool, what: str, table: Location) -> bool:
+    if wrote:
+        progress.log.info("Saved %s to %s", what, table)
+    else:
+        progress.log.warning("Wrote nothing to %s: this run is already saved there", table)
+    return wrote
 
 
 def micros(moment: datetime) -> int:

@@ -8,25 +8,25 @@ from rich.text import Text
 
 from repeval_spark.progress import printable
 from repeval_spark.report.console import tables
-from repeval_spark.report.findings import findings, heading
-from repeval_spark.report.grids import grids
-from repeval_spark.report.lookup import Lookup
-from repeval_spark.report.record import Run
-from repeval_spark.results import Result
+from repeval_spark.report.page import LEGEND, Page
 
-LEGEND = (
-    "± gives a 95% interval; ≥ and ≤ mark bounds; ~ marks a figure for one fit of the clusters, which another "
-    "seed would move; other figures are exact. 'random' is the score of Gaussian vectors "
-    "with the data's mean and covariance."
-)
+_STYLES = {"good": "bold green", "bad": "bold white on red", "warn": "bold yellow", "plain": "bold"}
 
 
-def report(run: Run, results: Sequence[Result]) -> RenderableType:
-    found = Lookup(results, run.comparing)
+def report(page: Page, everything: bool) -> RenderableType:
+    parts: list[RenderableType] = [Text(printable(line), style="dim") for line in page.heading]
+    parts += ["", Text(printable(page.status), style=_STYLES[page.tone]), *_points(" ", page.reasons)]
+    for title, sentences in (("Findings", page.problems), ("What was scored", page.notes)):
+        parts += ["", Text(title, style="bold"), *_points("-", sentences)] if sentences else []
+    shown = [*page.scores, page.cluster_grid(), *(page.everything if everything else ())]
+    rest = "" if everything else " For every figure, add --all, or call report.to_text(all=True)."
+    return Group(*parts, "", tables(grid for grid in shown if grid.rows), Text(LEGEND + rest, style="dim"))
+
+
+def _points(mark: str, sentences: Sequence[str]) -> list[RenderableType]:
     points = Table.grid(padding=(0, 1))
     points.add_column()
     points.add_column(overflow="fold")
-    for sentence in findings(run, found):
-        points.add_row("-", Text(printable(sentence)))
-    top = [Text(printable(line), style="bold") for line in heading(run)]
-    return Group(*top, "", points, "", tables(grids(run, found)), Text(LEGEND, style="dim"))
+    for sentence in sentences:
+        points.add_row(mark, Text(printable(sentence)))
+    return [points] if sentences else []

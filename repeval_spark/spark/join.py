@@ -1,23 +1,21 @@
 """The top-k neighbour join of two tables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession, Window
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from pyspark.sql import DataFrame, SparkSession
 
 from repeval_spark import limits
 from repeval_spark.engine import MemoryTable, Message
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import Block
-from repeval_spark.kernels.cells import Shard
-from repeval_spark.kernels.search import ABSENT
+from repeval_spark.kernels.cells import Pairs, Shard
+from repeval_spark.kernels.matches import Matches
 from repeval_spark.spark import wire
 from repeval_spark.spark.join_plan import Plan, Side, is_cheap, plan_join
 from repeval_spark.spark.table import emit
@@ -26,65 +24,48 @@ from repeval_spark.spark.wire import Batches
 _REFERENCES, _QUERIES = 0, 1  # the order in which they reach a task
 _DEAL_BYTES = 16 * limits.MB
 _SEARCH_BYTES = 64 * limits.MB
+_MERGED_PAIRS = 2_000_000
 _MOST_TASKS = 20_000
 
 
 @dataclass(frozen=True)
-class Tag:
-    """What a side's rows are called in the result."""
+class Task:
+    """What to search for, and what to make of each query's whole list."""
 
-    of: Callable[[Block], pa.Array]
-    type: T.DataType
+    k: int
+    finish: Callable[[Matches], Batches]
+    schema: Any
+    query_columns: Sequence[str] = ()  # those that `finish` needs, where the rows have them
+    reference_columns: Sequence[str] = ()
+    dot: bool = False
+    near: float | None = None  # also find a reference with a smaller key within this squared distance
 
 
-def join(
-    spark: SparkSession,
-    queries: Side,
-    references: Side,
-    k: int,
-    recall: float,
-    query_tag: Tag,
-    neighbor_tag: Tag,
-    dot: bool = False,
-    unwanted: Column | None = None,
-    spare: int = 0,
-) -> DataFrame:
-    """query_id, neighbor_id, rank and distance. Equal distances go to the reference with the smaller key.
-
-    Each query has at most `spare` matches that are `unwanted`, which are left out.
-    """
-    wanted, k = k, k + spare
-    fields = {"query_id": query_tag.type, "neighbor_id": neighbor_tag.type, "rank": T.IntegerType()}
-    fields |= {"distance": T.DoubleType(), "query": T.LongType(), "neighbor": T.LongType()}
-    schema = T.StructType([T.StructField(*each) for each in fields.items()])
-    asking, stored = (
-        queries.table.mapped(partial(_tagged, query_tag)),
-        references.table.mapped(partial(_tagged, neighbor_tag)),
-    )
+def join(spark: SparkSession, queries: Side, references: Side, recall: float, task: Task) -> DataFrame:
+    asking = queries.table.mapped(partial(_narrowed, task.query_columns))
+    stored = references.table.mapped(partial(_narrowed, task.reference_columns))
     exact = recall == 1 or is_cheap(queries.rows, references.rows, stored.dimension)
+    mergers = min(-(-queries.rows * task.k // _MERGED_PAIRS), _MOST_TASKS)
+    sent = replace(task, finish=partial(_sent, mergers))
     if exact and isinstance(stored, MemoryTable) and stored.block.nbytes <= limits.CLOSURE_BYTES:
-        candidates = emit(spark, asking, partial(_past_references, stored.block, k, dot), schema)
-        if unwanted is None:
-            return candidates.drop("query", "neighbor")
-    elif exact and isinstance(asking, MemoryTable) and asking.block.nbytes <= limits.CLOSURE_BYTES:
-        candidates = emit(spark, stored, partial(_past_queries, asking.block, k, dot), schema)
+        return emit(spark, asking, partial(_past_references, stored.block, task), task.schema, shared=True)
+    if exact and isinstance(asking, MemoryTable) and asking.block.nbytes <= limits.CLOSURE_BYTES:
+        found = emit(spark, stored, partial(_past_queries, asking.block, sent), wire.SCHEMA)
     else:
-        plan = plan_join(queries, references, k, recall, dot)
+        plan = plan_join(queries, references, task.k, recall, task.dot)
         dealt = emit(spark, stored, partial(_deal, plan, _REFERENCES), wire.SCHEMA)
         dealt = dealt.union(emit(spark, asking, partial(_deal, plan, _QUERIES), wire.SCHEMA))
-        tasks = min(int(plan.first_task[-1]), _MOST_TASKS)
-        candidates = wire.routed(dealt, tasks).mapInArrow(partial(_search_task, k, dot), schema)
-    rank = F.row_number().over(Window.partitionBy("query", "query_id").orderBy("distance", "neighbor"))
-    candidates = candidates if unwanted is None else candidates.where(~unwanted)
-    return candidates.withColumn("rank", rank).where(F.col("rank") <= wanted).drop("query", "neighbor")
+        dealt = wire.routed(dealt, min(int(plan.first_task[-1]), _MOST_TASKS))
+        if plan.parts.sum() == 1:  # each query meets all its references in one task
+            return dealt.mapInArrow(partial(_search_task, task), task.schema)
+        found = dealt.mapInArrow(partial(_search_task, sent), wire.SCHEMA)
+    return wire.routed(found, mergers).mapInArrow(partial(_merge_task, task), task.schema)
 
 
-def _tagged(tag: Tag, block: Block) -> Block:
-    return Block(block.vectors, block.keys, block.cosine, {"tag": tag.of(block)})
-
-
-def _in_one_cell(block: Block) -> Block:
-    return replace(block, codes=np.zeros((len(block), 1), np.int32))
+def _narrowed(names: Sequence[str], block: Block) -> Block:
+    return Block(
+        block.vectors, block.keys, block.cosine, {name: block.columns[name] for name in names if name in block.columns}
+    )
 
 
 def _gathered(blocks: Iterable[Block], budget: int) -> Iterator[Block]:
@@ -98,14 +79,15 @@ def _gathered(blocks: Iterable[Block], budget: int) -> Iterator[Block]:
         yield Block.concat(waiting)
 
 
-def _past_references(references: Block, k: int, dot: bool, blocks: Iterator[Block]) -> Batches:
-    shard = Shard.of(references, np.zeros(len(references), np.int32), k, dot)
-    return (batch for block in _gathered(blocks, _DEAL_BYTES) for batch in _matches(_in_one_cell(block), shard, k))
+def _past_references(references: Block, task: Task, blocks: Iterator[Block]) -> Batches:
+    shard = Shard.of(references, np.zeros(len(references), np.int32), task.k, task.dot)
+    for block in _gathered(blocks, _DEAL_BYTES):
+        yield from _searched(replace(block, codes=np.zeros((len(block), 1), np.int32)), shard, task)
 
 
-def _past_queries(queries: Block, k: int, dot: bool, blocks: Iterator[Block]) -> Batches:
+def _past_queries(queries: Block, task: Task, blocks: Iterator[Block]) -> Batches:
     for references in _gathered(blocks, _SEARCH_BYTES):
-        yield from _past_references(references, k, dot, iter([queries]))
+        yield from _past_references(references, task, iter([queries]))
 
 
 def _deal(plan: Plan, role: int, blocks: Iterator[Block]) -> Batches:
@@ -128,31 +110,50 @@ def _deal(plan: Plan, role: int, blocks: Iterator[Block]) -> Batches:
     return wire.packed(messages())
 
 
-def _search_task(k: int, dot: bool, batches: Batches) -> Batches:
+def _search_task(task: Task, batches: Batches) -> Batches:
     for _, messages in groupby(wire.unpacked(batches), key=lambda message: message.address):
         shard = None
         for role, group in groupby(messages, key=lambda message: message.part):
             blocks = (message.content for message in group)
             if role == _REFERENCES:
                 references = Block.concat(list(blocks))
-                shard = Shard.of(references, references.clusters(), k, dot)
+                shard = Shard.of(references, references.clusters(), task.k, task.dot)
+                del references
             elif shard is not None:
                 for queries in _gathered(blocks, _SEARCH_BYTES):
-                    yield from _matches(queries, shard, k)
+                    yield from _searched(queries, shard, task)
 
 
-def _matches(queries: Block, shard: Shard, k: int) -> Batches:
-    for block in queries.pieces(max(1_000, 2_000_000 // k)):
+def _searched(queries: Block, shard: Shard, task: Task) -> Batches:
+    for block in queries.pieces(max(1_000, 1_000_000 // task.k)):
         assert block.codes is not None
-        index, gaps = shard.search(block.points, block.codes, k)
-        query, place = np.nonzero(index != ABSENT)
-        found, gaps = index[query, place], gaps[query, place]
-        columns = {
-            "query_id": block.columns["tag"].take(query),
-            "neighbor_id": shard.rows.columns["tag"].take(found),
-            "rank": pa.array(place + 1, pa.int32()),
-            "distance": pa.array(gaps if shard.dot else gaps / 2 if block.cosine else np.sqrt(gaps)),
-            "query": pa.array(block.keys[query].view(np.int64)),
-            "neighbor": pa.array((shard.rows.keys[found] ^ np.uint64(2**63)).view(np.int64)),  # keeps the keys' order
-        }
-        yield pa.RecordBatch.from_pydict(columns)
+        found = _matches(block, shard, shard.search(block.points, block.codes, task.k))
+        if task.near is not None:
+            # In a crowd of more than k near copies, the earlier ones may all have been pushed off the list.
+            crowded = found.query[(found.ranks == task.k - 1) & (found.squared <= task.near)]
+            rest = block.take(np.setdiff1d(crowded, found.query[found.earliest(task.near)]))
+            assert rest.codes is not None
+            found = Matches.merged([found, _matches(rest, shard, shard.earlier(rest, rest.codes))], task.k, task.near)
+        yield from task.finish(found)
+
+
+def _matches(queries: Block, shard: Shard, pairs: Pairs) -> Matches:
+    query, reference, squared = pairs
+    asking = Block(np.zeros((len(queries), 0), np.float32), queries.keys, queries.cosine, queries.columns)
+    columns = {name: column.take(reference) for name, column in shard.rows.columns.items()}
+    return Matches(asking, query, squared, shard.rows.keys[reference], columns)
+
+
+def _sent(mergers: int, found: Matches) -> Batches:
+    hands = members(hashing.deal(found.asking.keys, mergers, "merge"))
+    return wire.packed(Message(hand, 0, found.of_queries(rows)) for hand, rows in hands)
+
+
+def _merge_task(task: Task, batches: Batches) -> Batches:
+    for _, messages in groupby(wire.unpacked(batches), key=lambda message: message.address):
+        parts: list[Matches] = []
+        for message in messages:
+            parts.append(message.content)
+            if sum(map(len, parts[1:])) > _MERGED_PAIRS:
+                parts = [Matches.merged(parts, task.k, task.near)]
+        yield from task.finish(Matches.merged(parts, task.k, task.near))

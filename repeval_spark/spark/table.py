@@ -33,6 +33,7 @@ from repeval_spark.spark.wire import Batches
 Task = Callable[[Iterator[Block]], Batches]
 
 _PEEK_ROWS = 200
+_LEAST_SHARED_ROWS = 2_000
 _ROWS_PER_MERGER = 20_000_000
 _MOST_TASKS = 2_000
 
@@ -136,11 +137,13 @@ def open_table(rows: SourceFrame, census: Census, cosine: bool, seed: int, guess
     return table.loaded() if small else table
 
 
-def emit(spark: SparkSession, table: Table, task: Task, schema: Any) -> DataFrame:
-    """`SparkTable.emit` for either kind of table."""
+def emit(spark: SparkSession, table: Table, task: Task, schema: Any, shared: bool = False) -> DataFrame:
+    """`SparkTable.emit` for either kind of table. If `shared`, rows in memory are dealt to several tasks."""
     if isinstance(table, SparkTable):
         return table.emit(task, schema)
-    return wire.spread(spark, [table], partial(_run_in_memory, task), schema)
+    assert isinstance(table, MemoryTable)
+    pieces = table.block.pieces(max(_LEAST_SHARED_ROWS, -(-table.rows // 4)) if shared else max(table.rows, 1))
+    return wire.spread(spark, list(map(MemoryTable, pieces)), partial(_run_in_memory, task), schema)
 
 
 def fields_of(table: Table) -> dict[str, T.DataType]:

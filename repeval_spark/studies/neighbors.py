@@ -4,13 +4,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from repeval_spark import limits
+from repeval_spark.engine import Table
 from repeval_spark.errors import InputError, TooFewRows
-from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.matches import Matches
 from repeval_spark.options import parsing
 from repeval_spark.options.dataset import Dataset, as_dataset
 from repeval_spark.options.settings import Settings
@@ -18,11 +21,13 @@ from repeval_spark.spark import join_plan, times
 from repeval_spark.spark.census import take_census, with_keys
 from repeval_spark.spark.columns import with_plain_text
 from repeval_spark.spark.failures import explained
-from repeval_spark.spark.frames import SourceFrame, comparable, read_rows
-from repeval_spark.spark.join import Tag, join
+from repeval_spark.spark.frames import SourceFrame, read_rows
+from repeval_spark.spark.join import Task, join
 from repeval_spark.spark.join_plan import Side
+from repeval_spark.spark.judgements import with_id_hash
 from repeval_spark.spark.snapshot import session_for
 from repeval_spark.spark.table import SparkTable, open_table
+from repeval_spark.spark.wire import Batches
 
 
 @explained()
@@ -51,7 +56,10 @@ def nearest_neighbors(
     for role, each in zip(("queries", "references"), rows, strict=True):
         if not each.has("id") or not each.has("vector"):
             raise InputError(f"The {role} need an id and an embedding. Set them on their Dataset.")
-    asking, stored = _side(rows[0], "queries", settings), _side(rows[1], "references", settings)
+    asking, stored = (
+        open_side(with_id_hash(each) if exclude_self else each, role, settings)[0]
+        for each, role in zip(rows, ("queries", "references"), strict=True)
+    )
     if asking.table.dimension != stored.table.dimension:
         raise InputError(
             f"The queries have {asking.table.dimension} dimensions and the references have {stored.table.dimension}. "
@@ -59,15 +67,39 @@ def nearest_neighbors(
         )
     if k + exclude_self > stored.rows:
         raise InputError(f"neighbors is {k}, but only {stored.rows} references are usable. Lower neighbors.")
-    tags = [Tag(_ids, each.type_of("id")) for each in rows]
-    itself = None
-    if exclude_self:
-        kinds = [each.type for each in tags]
-        itself = comparable(F.col("query_id"), *kinds).eqNullSafe(comparable(F.col("neighbor_id"), *reversed(kinds)))
     spare = exclude_self and min(_most_copies(rows[1]), stored.rows - k)
-    return with_plain_text(
-        join(spark, asking, stored, k, settings.recall, tags[0], tags[1], settings.dot, itself, spare)
+    fields = {
+        "query_id": rows[0].type_of("id"),
+        "neighbor_id": rows[1].type_of("id"),
+        "rank": T.IntegerType(),
+        "distance": T.DoubleType(),
+    }
+    schema = T.StructType([T.StructField(*each) for each in fields.items()])
+    task = Task(
+        k + spare,
+        partial(_listed, k, exclude_self, settings.dot),
+        schema,
+        ("id", "id_hash"),
+        ("id", "id_hash"),
+        settings.dot,
     )
+    return with_plain_text(join(spark, asking, stored, settings.recall, task))
+
+
+def _listed(k: int, exclude_self: bool, dot: bool, found: Matches) -> Batches:
+    if exclude_self:
+        found = found.where(
+            found.asking.columns["id_hash"].to_numpy()[found.query] != found.columns["id_hash"].to_numpy()
+        )
+    found = found.where(found.ranks < k)
+    distances = found.squared if dot else found.squared / 2 if found.asking.cosine else np.sqrt(found.squared)
+    columns = [
+        found.asking.columns["id"].take(found.query),
+        found.columns["id"],
+        pa.array(found.ranks + 1, pa.int32()),
+        pa.array(distances),
+    ]
+    yield pa.RecordBatch.from_arrays(columns, ["query_id", "neighbor_id", "rank", "distance"])
 
 
 def _most_copies(rows: SourceFrame) -> int:
@@ -75,19 +107,21 @@ def _most_copies(rows: SourceFrame) -> int:
     return take_census(rows)[0].frame.groupBy("id").count().agg(F.max("count")).collect()[0][0]
 
 
-def _side(rows: SourceFrame, role: str, settings: Settings) -> Side:
+def open_side(rows: SourceFrame, role: str, settings: Settings) -> tuple[Side, Table]:
+    """Also gives the table as it was opened, which still has its unusable rows."""
     times.check_time_text(rows)
     rows, census = take_census(rows)
     if not census.rows:
         raise InputError(f"The {role} have no rows. Check the table, and any where filter.")
-    opened = partial(open_table, with_keys(rows, census), census, settings.cosine, settings.seed)
+    rows, tables = with_keys(rows, census), list[Table]()
+
+    def opened(guess: bool) -> Table:
+        table = open_table(rows, census, settings.cosine, settings.seed, guess)
+        # The result outlives this call, so no copy can be kept for it, and nothing is gained by watching for change.
+        tables.append(replace(table, fingerprints=None) if isinstance(table, SparkTable) else table)
+        return tables[-1]
+
     try:
-        side = join_plan.surveyed(opened, rows.roles(), settings)
+        return join_plan.surveyed(opened, rows.roles(), settings), tables[-1]
     except TooFewRows:
         raise InputError(f"None of the {role} has a usable vector. Check {rows.dataset.embedding_name!r}.") from None
-    # The result outlives this call, so no copy can be kept for it, and nothing is gained by watching for change.
-    return replace(side, table=replace(side.table, fingerprints=None)) if isinstance(side.table, SparkTable) else side
-
-
-def _ids(block: Block) -> pa.Array:
-    return block.columns["id"]

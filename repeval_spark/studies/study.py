@@ -147,6 +147,7 @@ def carry_out(study: Study) -> Report:
         maps={} if study.ranking else views.maps_of(subjects),
         models=tuple(subjects) if study.ranking else (),
         timelines=[(side.timeline, side.timeline.outside(side.census.read)) for side in own_sides if side.timeline],
+        contradicted=views.contradicted(last),
         remarks=[
             *_unlabelled(last, sides),
             *_shared_queries(study),

@@ -33,6 +33,7 @@ from repeval_spark.studies.baseline import DRAWS, Gaussian
 from repeval_spark.studies.twin_sample import Period, match
 
 _REFERENCE_ROWS = 10_000  # on each side of `same_window` and `random`
+_MAPPED_ROWS = 600
 _LATER_ROWS = 50_000
 
 
@@ -133,6 +134,8 @@ def score_pair(
         sliced = [each for each in subject.get("slicings") or () if each.column in new.columns and audited]
         return {"novelty": Novelty(spacing().excess(new.head(limits.EXACT_ROWS)), sliced)}
 
+    if audited and subject["settings"].window:
+        subject.known["earlier_rows"] = old.head(_MAPPED_ROWS)
     attempt({"novelty"}, novelty)
     attempt(set(CLUSTERED), lambda: _clustered(training, twin, needs, spacing, subject))
     attempt({"later"}, lambda: {"later": _later(training, twin, subject if audited else None)})
@@ -157,7 +160,7 @@ def _clustered(
     for each in (training, twin):
         each.require(
             max(2 * (k or estimators.own_count(training.settings.estimator) or 1) + 2, 10),
-            "twin-sample validation at this k",
+            "comparing clusters at this k",
         )
     old, matched = training.side.sample, match(training, twin)
     summaries: dict[str, Any] = {"agreement": matched.agreement, "join_recall": matched.recall}

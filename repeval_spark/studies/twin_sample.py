@@ -8,24 +8,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
-from pyspark.sql import types as T
 
 from repeval_spark.clustering import fitting
 from repeval_spark.clustering.fitting import Fitted
-from repeval_spark.engine import MemoryTable, Subject, Table
+from repeval_spark.engine import MemoryTable, Message, Subject, Table
 from repeval_spark.engine.decode import list_array
 from repeval_spark.errors import TooFewRows
 from repeval_spark.kernels.arrays import members, squared_norms
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import count_table
 from repeval_spark.kernels.health import id_text
+from repeval_spark.kernels.matches import Matches
 from repeval_spark.kernels.neighbors import Neighbors
 from repeval_spark.metrics.twin import Agreement, Training
 from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, exact, share
-from repeval_spark.spark import join_plan
-from repeval_spark.spark.join import Tag, join
+from repeval_spark.spark import join_plan, wire
+from repeval_spark.spark.join import Task, join
 from repeval_spark.spark.join_plan import Side
 from repeval_spark.spark.mllib import SparkPlatform
 
@@ -134,32 +133,36 @@ def _nearest_clusters(
     table, cheap = references.table, join_plan.is_cheap(len(queries), references.rows, queries.dimension)
     if cheap and isinstance(table, MemoryTable):
         return Neighbors.of(queries, table.block, 1).codes[:, 0], exact(1, len(queries), "exact search")
-    asking = Side(MemoryTable(queries), len(queries), queries)
-    tags = Tag(_key_tag, T.LongType()), Tag(_codes_tag, T.ArrayType(T.LongType()))
-    rows = (
-        join(platform.spark, asking, references, 1, recall, tags[0], tags[1])
-        .select("query_id", "neighbor_id", "distance")
-        .collect()
+    stored = replace(references, table=table.mapped(_with_codes))
+    frame = join(
+        platform.spark,
+        Side(MemoryTable(queries), len(queries), queries),
+        stored,
+        recall,
+        Task(1, _sent, wire.SCHEMA, (), ("codes",)),
     )
-    rows.sort(key=lambda row: row[0])
-    back = np.argsort(np.argsort(queries.keys.view(np.int64)))
-    codes, distances = np.array([row[1] for row in rows])[back], np.array([row[2] for row in rows])[back]
+    matches = Matches.merged([message.content for message in wire.collected(frame)], 1)
+    back = np.argsort(np.argsort(queries.keys))
+    codes, distances = (
+        matches.columns["codes"].flatten().to_numpy().reshape(len(queries), -1)[back],
+        matches.squared[back],
+    )
     if cheap or recall == 1:
         return codes, exact(1, len(queries), "exact search")
     # The join tuned itself on the first queries, so measure on the last.
     last = np.arange(len(queries))[-_RECALL_QUERIES:]
     gaps = join_plan.exact_search(queries.take(last), table, 1).squared[:, 0]
-    found = distances[last] <= (gaps / 2 if queries.cosine else np.sqrt(gaps)) * (1 + 1e-9)
+    found = distances[last] <= gaps * (1 + 1e-9)
     return codes, share(int(found.sum()), len(last), len(queries))
 
 
-def _key_tag(block: Block) -> pa.Array:
-    return pa.array(block.keys.view(np.int64))
-
-
-def _codes_tag(block: Block) -> pa.Array:
+def _with_codes(block: Block) -> Block:
     assert block.codes is not None
-    return list_array(block.codes.astype(np.int64))
+    return replace(block, columns={"codes": list_array(block.codes.astype(np.int64))})
+
+
+def _sent(found: Matches) -> wire.Batches:
+    return wire.packed([Message(0, 0, found)])
 
 
 def _hint(rows: Block) -> str:

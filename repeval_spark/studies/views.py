@@ -1,25 +1,28 @@
 """What an audit leaves to be asked for later: the per-row assignments, and a map of its sample."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
-from sklearn.utils.extmath import randomized_svd
 
 from repeval_spark import limits
+from repeval_spark.clustering.fitting import coded_block
 from repeval_spark.engine import Subject, measure
 from repeval_spark.engine.decode import side_column
-from repeval_spark.kernels.arrays import far_rows
+from repeval_spark.kernels import issues
 from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.clusterings import text_codes
+from repeval_spark.kernels.health import examples
+from repeval_spark.metrics.geometry import NEIGHBORHOOD_ROWS
 from repeval_spark.report.record import Map
 from repeval_spark.spark.assignments import assignments
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.table import SparkTable
-from repeval_spark.studies.similarity import coded_sample
 
-_MAP_ROWS = 2_000
+_MAP_ROWS = 1_500
 
 
 def assignments_of(subject: Subject, rows: SourceFrame, side: int) -> Callable[[], DataFrame] | None:
@@ -42,14 +45,54 @@ def sample_of(subject: Subject) -> Block:
 
 def maps_of(subjects: Mapping[str, Subject]) -> dict[str, Callable[[], Map]]:
     return {
-        variant: partial(_map, each) for variant, each in subjects.items() if each.get("usable") and each.get("sample")
+        variant: cache(partial(_map, each))
+        for variant, each in subjects.items()
+        if each.get("usable") and each.get("sample")
     }
 
 
+def contradicted(subject: Subject) -> float:
+    labels, near = subject.get("labels"), subject.get("neighborhoods")
+    if not labels or not near or not labels.values or labels.continuous:
+        return 0.0
+    rows = subject["sample"].head(NEIGHBORHOOD_ROWS).distinct()
+    return issues.contradicted(text_codes(rows.columns["label"], labels.values), near.index)
+
+
 def _map(subject: Subject) -> Map:
-    sample = coded_sample(subject, _MAP_ROWS) if subject.get("measured") else subject["sample"].head(_MAP_ROWS)
-    sample = sample.take(~far_rows(sample.points, len(sample) // 100 + 1))
-    centred = sample.points - sample.points.mean(axis=0, dtype=np.float64)
-    left, values, _ = randomized_svd(np.pad(centred, ((0, 0), (0, 1))), 2, random_state=0)
-    explained = float((values**2).sum() / ((centred**2).sum() or 1))
-    return Map(left * values, sample.clusters() if subject.get("measured") else None, explained)
+    earlier, colourings = subject.get("earlier_rows"), {}
+    rows = subject["sample"].head(_MAP_ROWS - len(earlier or ()))
+    windows = ["latest"] * len(rows) + ["previous"] * len(earlier or ())
+    if earlier:
+        shared = rows.columns.keys() & earlier.columns.keys()
+        rows = Block.concat(
+            [replace(each, columns={name: each.columns[name] for name in shared}) for each in (rows, earlier)]
+        )
+    if measured := subject.get("measured"):
+        names = [*measured.fitted.clustering.names, "none"]
+        coded = coded_block(rows, [measured.fitted], subject["platform"])
+        by_key = dict(zip(coded.keys.tolist(), coded.clusters().tolist(), strict=True))
+        colourings["cluster"] = [names[by_key[key]] for key in rows.keys.tolist()]
+    columns = {f"slice_{at}": title for at, title in enumerate(subject["roles"].slices[:4])}
+    if "label" in rows.columns and not (subject.get("labels") and subject["labels"].continuous):
+        columns = {"label": "label"} | columns
+    colourings |= {title: [(each or "none")[:40] for each in rows.texts(column)] for column, title in columns.items()}
+    colourings |= {"window": windows} if earlier else {}
+    return Map(_laid_out(rows.points), examples(rows, 120) or [""] * len(rows), colourings)
+
+
+def _laid_out(points: np.ndarray) -> np.ndarray:
+    """By t-SNE. Two principal axes hold a few percent of a text embedding's variance, and show one cloud."""
+    from sklearn.manifold import TSNE
+    from sklearn.utils.extmath import randomized_svd
+
+    from repeval_spark.kernels.probes import standardised
+
+    left, values, _ = randomized_svd(np.pad(standardised(points), ((0, 0), (0, 1))), 50, random_state=0)
+    flat = reduced = left * values
+    if len(np.unique(points, axis=0)) > 15:
+        model = TSNE(perplexity=min(30, len(points) / 4), init="pca", angle=0.8, random_state=0)
+        steps = "max_iter" if "max_iter" in model.get_params() else "n_iter"  # its name before scikit-learn 1.5
+        flat = model.set_params(**{steps: 500}).fit_transform(reduced)
+    flat = flat[:, :2] - flat[:, :2].min(axis=0)
+    return flat / np.maximum(flat.max(axis=0), 1e-6)
