@@ -53,7 +53,7 @@ def tabulate(trial: Trial, about: str | None) -> None:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument(
-        "--first", type=int, default=2_000, help="The first seed; thresholds were chosen on those below"
+        "--first", type=int, default=4_000, help="The first seed; thresholds were chosen on those below"
     )
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--real", nargs=3, metavar=("PARQUET", "EMBEDDING", "LABEL"), help="In place of the digits")

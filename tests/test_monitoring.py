@@ -38,7 +38,7 @@ def test_one_broken_feed_is_named_first_with_the_clusters_that_hold_its_rows(fra
     index = NearestNeighbors(n_neighbors=10).fit(old)
     middle, top = np.quantile(index.kneighbors()[0][:, -1], [0.5, 0.99])
     assert report["novel_share"].value == np.mean(index.kneighbors(new)[0][:, -1] > top + (top - middle) / 4)
-    assert "feed=c (100%)" in report.findings[0]
+    assert "in feed=c: 100% of" in report.findings[0]
     examples = re.findall(r"id (\d+) 'story (\d+)'", report.findings[0])
     assert [bad[int(one)] and one == other for one, other in examples] == [True] * 3
     assigned = report.assignments().toPandas()
@@ -97,6 +97,7 @@ def test_large_windows_give_the_same_figures_on_spark_and_on_the_driver(delta, m
     assert (len(scans) == taken > 2, "feed=c" in distributed.findings[0]) == (True, True)
 
 
+@pytest.mark.slow
 def test_clusters_keep_their_numbers_from_run_to_run(frame, tmp_path):
     rng, out = np.random.default_rng(0), str(tmp_path / "clusters")
     vectors, ids, before = blobs(1_500, 12, 5, spread=4)[0], np.arange(1_500), None
@@ -107,7 +108,7 @@ def test_clusters_keep_their_numbers_from_run_to_run(frame, tmp_path):
         "cluster_table": out,
         "clusterer": "sklearn",
     }
-    for run in range(4):
+    for run in range(10):
         gone = rng.choice(1_500, 30, replace=False)
         vectors[gone], ids[gone] = blobs(30, 12, 5, spread=4, seed=run + 1)[0], 1_500 * (run + 1) + gone
         table = frame(id=ids.copy(), embedding=vectors.copy())
@@ -117,9 +118,9 @@ def test_clusters_keep_their_numbers_from_run_to_run(frame, tmp_path):
             assert (now == before.reindex(now.index))[now.index.isin(before.index)].mean() >= 0.95
             assert report["started_from"].text == f"r{run - 1}"
         before = now
-    rs.evaluate(table, run_id="r3", k=20, **settings)  # a retry
+    rs.evaluate(table, run_id="r9", k=20, **settings)  # a retry
     saved = DeltaTable(out).to_pyarrow_table().to_pandas()
-    assert (len(saved), len(saved["centre"][0]), set(saved["started_from"].dropna())) == (80, 12, {"r0", "r1", "r2"})
+    assert (len(saved), len(saved["centre"][0]), set(saved["started_from"].dropna())) == (200, 12, {f"r{run}" for run in range(9)})
     assert "since k changed from 20 to 9" in " ".join(rs.evaluate(table, k=9, **settings).findings)
     assert (
         "the dimension changed from 12 to 8"

@@ -62,11 +62,12 @@ def test_a_shard_searches_only_the_probed_cells():
     rng = np.random.default_rng(0)
     references, cells = block(rng.normal(size=(500, 4))), rng.integers(5, size=500)
     queries, probed = rng.normal(size=(30, 4)), np.array([rng.choice(7, 3, replace=False) for _ in range(30)])
-    index, _ = Shard.of(references, cells, 2).search(queries, probed, 2)
+    shard = Shard.of(references, cells, 2)
+    _, found, _ = shard.search(queries, probed, 2)
     gaps = np.where(
         (cells[None, :, None] == probed[:, None, :]).any(axis=2), cdist(queries, references.vectors), np.inf
     )
-    np.testing.assert_array_equal(index, np.argsort(gaps, axis=1)[:, :2])
+    np.testing.assert_array_equal(shard.rows.keys[found], references.keys[np.argsort(gaps, axis=1)[:, :2]].ravel())
 
 
 @pytest.mark.parametrize("seed", range(12))

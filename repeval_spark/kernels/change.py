@@ -20,6 +20,7 @@ from repeval_spark.kernels.search import search
 _LEVEL = 0.05  # for all clusters and all three tests together
 _UNSTABLE_LEVEL = 1e-4  # where the clusters cannot be reproduced, and nearest rows predict them with a bias
 _APPEARED = 0.35
+_APPEARED_LEVEL = 0.02
 _POOLED_ROWS = 5_000  # of each sample
 _CORE = 10
 _NEIGHBORHOODS = (20, 30, 45, 70)
@@ -93,7 +94,7 @@ def _appeared(training: Block, twin: Block) -> tuple[list[np.ndarray], int]:
     others = np.argsort(near == np.arange(len(twin))[:, None], axis=1, kind="stable")[:, :-1]
     near = np.take_along_axis(near, others, 1)
     sizes, reach = (near >= 0).cumsum(axis=1), np.zeros(len(twin), int)
-    level = _LEVEL / 2 / len(twin) / len(_NEIGHBORHOODS)
+    level = _APPEARED_LEVEL / len(twin)  # one row's neighbourhoods of several sizes are nearly one test
     for size in (each for each in reversed(_NEIGHBORHOODS) if each <= near.shape[1]):
         new = np.arange(size + 1)
         rare = (size - new) / len(training) < _APPEARED * new / len(twin)

@@ -20,7 +20,7 @@ _FOLDS = 5
 _SOFTENED = 0.8  # the probe has learnt the wrong labels too, and is surer than it should be
 _OUTLYING = 4  # spreads beyond the usual distance
 _NEAR = 0.15  # of the root-mean-square radius
-_CHANCE_DUPLICATES = 1e-4
+_CHANCE_DUPLICATES = 1e-6
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Scale:
             return Scale(radius, radius or 1.0, radius / 100)
         usual, high = np.quantile(apart[:, :OUTLIER_NEIGHBORS].mean(axis=1), [0.5, 0.84])
         # Twice the neighbours within `growth` times the distance gives the local dimension, and so the distance
-        # within which only one row in ten thousand has a neighbour by chance.
+        # within which only one row in a million has a neighbour by chance.
         half = half[half > radius / 100]
         growth = float(np.median(apart[:, -1] / half))
         near = np.quantile(half, 0.25) * growth ** np.log2(_CHANCE_DUPLICATES)

@@ -25,7 +25,9 @@ def cause(run: Run, found: Lookup) -> Iterator[str]:
     share = percent(overall.value, 1)
     if slices:
         yield (
-            f"Something changed in {_places(slices)}: that share of its rows is unlike anything in {earlier}."
+            f"Something changed in {listed([str(row.key) for row in slices[:_NAMED]])}: "
+            f"{listed([percent(row.value or 0, 1) for row in slices[:_NAMED]])} of the rows there are unlike anything "
+            f"in {earlier}."
             f"{_examples(slices[0])}"
         )
     elif overall.value > WHOLE_SPACE:
@@ -105,10 +107,6 @@ def _concentrated(found: Lookup, scope: str) -> list[Result]:
 def _elsewhere(overall: Result, part: Result) -> float:
     others = (overall.n_rows or 0) - (part.n_rows or 0)
     return (_count(overall) - _count(part)) / others if others >= _LEAST_ROWS else 1.0
-
-
-def _places(rows: list[Result]) -> str:
-    return listed([f"{row.key} ({percent(row.value or 0, 1)})" for row in rows[:_NAMED]])
 
 
 def _examples(row: Result) -> str:
