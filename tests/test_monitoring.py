@@ -120,7 +120,11 @@ def test_clusters_keep_their_numbers_from_run_to_run(frame, tmp_path):
         before = now
     rs.evaluate(table, run_id="r9", k=20, **settings)  # a retry
     saved = DeltaTable(out).to_pyarrow_table().to_pandas()
-    assert (len(saved), len(saved["centre"][0]), set(saved["started_from"].dropna())) == (200, 12, {f"r{run}" for run in range(9)})
+    assert (len(saved), len(saved["centre"][0]), set(saved["started_from"].dropna())) == (
+        200,
+        12,
+        {f"r{run}" for run in range(9)},
+    )
     assert "since k changed from 20 to 9" in " ".join(rs.evaluate(table, k=9, **settings).findings)
     assert (
         "the dimension changed from 12 to 8"
