@@ -23,10 +23,27 @@ report
 # COMMAND ----------
 
 # MAGIC %md
-# MAGIC The verdict rests on how cheaply a probe learns the labels. The silhouette alone would choose the old model,
-# MAGIC since fewer dimensions make any clusters look tighter.
+# MAGIC The verdict rests on how well a search finds rows with the same label, and on how cheaply a small model learns
+# MAGIC the labels. The silhouette alone would choose the old model, since fewer dimensions make any clusters look tighter.
 
 # COMMAND ----------
 
 print(f"{report.verdict}: {report.reason}")
 print(f"The silhouette changed by {report['silhouette'].value:+.3f}")
+
+# COMMAND ----------
+
+# MAGIC %md
+# MAGIC ## How small can the winner be?
+# MAGIC Each compressed copy is judged against the original. To rank whole models, give `rs.rank` a mapping from their
+# MAGIC names to their datasets.
+
+# COMMAND ----------
+
+smaller = rs.rank(rs.Dataset(digits, "new", label="digit"), compress=["float16", "int8", "binary", "truncate:8"])
+smaller
+
+# COMMAND ----------
+
+print(smaller.reason)
+print(smaller.ranking[["model", "verdict", "bytes_per_vector", "retrieval_ndcg", "rescored_overlap"]])

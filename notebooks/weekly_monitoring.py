@@ -34,7 +34,7 @@ report = rs.evaluate(
     window="7 days",
     backtest=3,
     k=6,
-    checks=[{"metric": "twin_held", "min": 1}, {"metric": "silhouette", "max_drop": 0.05}],
+    checks=[{"metric": "novel_share", "max": 0.05}, {"metric": "twin_held", "min": 1, "severity": "warn"}],
 )
 report.save(RESULTS)
 report
