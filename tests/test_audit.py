@@ -207,6 +207,7 @@ def test_a_clusterers_own_noise_is_left_out(frame):
     assert (nothing["noise_rows"].value, nothing["silhouette"].kind) == (202, "undefined")
 
 
+@pytest.mark.slow
 def test_many_clusters_and_labels_with_no_embedding(delta):
     ids = np.arange(1_000_000)
     found = rs.evaluate(rs.Dataset(delta(c=ids % 5000, y=ids % 4999), cluster="c", label="y"))

@@ -19,6 +19,7 @@ def table(delta):
     return delta(id=np.arange(300), embedding=vectors, new=vectors[:, :1].copy(), label=classes)
 
 
+@pytest.mark.slow
 def test_a_scheduled_job_with_a_failed_check_and_its_retry(run, table, tmp_path):
     config = tmp_path / "job.yaml"
     config.write_text(

@@ -71,10 +71,15 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("_shop", "registry")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(spark, page):
     names = {"spark": spark}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S):
-        if language == "python":
+        if "import mlflow" in code:
+            mlflow = pytest.importorskip("mlflow")
+            exec(code, names)
+            assert mlflow.get_run(mlflow.last_active_run().info.run_id).data.metrics == names["report"].to_dict()
+        elif language == "python":
             exec(code, names)
         elif language == "sql":
             assert spark.sql(code).collect() is not None

@@ -48,6 +48,7 @@ def test_two_groups_of_clusters_far_apart():
 
 @FAR
 @pytest.mark.parametrize("rows", [500, LARGE])
+@pytest.mark.slow
 def test_the_other_clusters_are_found_and_scored_as_without_it(frame, far, rows):
     vectors, classes = blobs(rows, 4, 3, spread=0.5)
     spoilt = np.vstack([vectors.astype(far.dtype), np.full((1, 4), far)])

@@ -41,6 +41,7 @@ def test_the_published_values(epsilon, sdl, kind):
     assert found["sdl", "p", None].kind == found["sample_complexity", "p", None].kind == kind
 
 
+@pytest.mark.slow
 def test_shift_scale_and_rotation_do_not_matter():
     vectors, labels = blobs(1_200, 12, 6, spread=4)
     plain = measures(fitted(vectors, labels))
@@ -120,6 +121,7 @@ def test_labels_that_cannot_be_learnt(labels, cause):
         fitted(blobs(200)[0], labels)
 
 
+@pytest.mark.slow
 def test_equally_good_embeddings_are_rarely_called_better_or_worse():
     calls = []
     for seed in range(20):

@@ -72,6 +72,7 @@ def listening(process):
     }
 
 
+@pytest.mark.slow
 def test_two_fresh_commands_save_to_one_table_on_loopback_and_print_only_json(folder, tmp_path):
     command = [REPEVAL, "audit", folder / "weeks", "--metrics", "rows", "--json", "--output", "./audits"]
     with started(command, tmp_path) as first, started(command, tmp_path) as second:
@@ -81,12 +82,14 @@ def test_two_fresh_commands_save_to_one_table_on_loopback_and_print_only_json(fo
     assert len(set(DeltaTable(str(tmp_path / "audits")).to_pyarrow_table()["run_id"].to_pylist())) == 2
 
 
+@pytest.mark.slow
 def test_a_name_that_would_be_forgotten_is_refused(folder, tmp_path):
     code, out, err = finished([REPEVAL, "audit", folder / "weeks", "--output", "audits", "--quiet"], tmp_path)
     assert (code, out, err.count("\n"), "--output ./audits" in err) == (2, "", 1, True)
 
 
 @pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_stops_the_run_in_one_line_and_removes_the_copy(folder, tmp_path, number):
     large = folder / "large"
     command = [
@@ -143,6 +146,7 @@ def test_writers_that_race_to_create_the_table(spark, folder, tmp_path, by_name,
     )
 
 
+@pytest.mark.slow
 def test_a_driver_killed_while_saving_leaves_all_rows_or_none(folder):
     out = folder / "out"
     with started([sys.executable, "-m", "tests.scenarios", "save", folder]) as process:

@@ -84,6 +84,7 @@ def test_each_copy_against_numpy(frame):
 
 
 @pytest.mark.core
+@pytest.mark.slow
 def test_six_compressions_read_no_more_often_than_a_comparison(delta, monkeypatch):
     vectors, classes = blobs(LARGE, 8, 4, spread=5)
     table = delta(id=np.arange(LARGE), embedding=vectors, new=vectors[:, :2].copy(), y=classes)

@@ -133,6 +133,7 @@ def test_by_label(frame):
     assert (report["queries_left_out"].value, report["retrieval_ndcg"].kind) == (1, "exact")
 
 
+@pytest.mark.slow
 def test_by_label_on_a_large_table_and_ties_score_as_chance(delta):
     vectors, classes = blobs(LARGE, 4, 5, spread=3)
     order = np.argsort(classes)  # ids in label order must not help

@@ -100,6 +100,7 @@ def test_a_ready_twin_and_a_hash_split(frame):
     assert rs.evaluate(training, k=5, metrics="twin", baseline=False)["twin_held"].value == 1
 
 
+@pytest.mark.slow
 def test_the_distributed_join_gives_the_scores_of_the_exact_one(delta, monkeypatch):
     vectors = blobs(60_000, 8, 6, spread=1.5)[0]
     days = pa.array(np.where(np.arange(60_000) < 54_000, 0, 1).astype(np.int32), pa.date32())

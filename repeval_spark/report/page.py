@@ -133,7 +133,7 @@ def _scores(run: Run, found: Lookup) -> list[Grid]:
     own = [
         name
         for name, each in METRICS.items()
-        if each.formula and not getattr(each.formula, "__module__", "repeval").startswith(("repeval", "functools"))
+        if each.formula and not str(getattr(each.formula, "__module__", "repeval")).startswith(("repeval", "functools"))
     ]
     names = dict.fromkeys(
         [*_MEANINGS, *(name for name in METRICS if name in asked), *own, *filter(None, [run.settings.decide_by])]
