@@ -24,7 +24,7 @@ report
 
 # MAGIC %md
 # MAGIC The verdict rests on how well a search finds rows with the same label, and on how cheaply a small model learns
-# MAGIC the labels. The silhouette alone would choose the old model, since fewer dimensions make any clusters look tighter.
+# MAGIC the labels. The silhouette alone would choose the old model, since fewer dimensions make clusters look tighter.
 
 # COMMAND ----------
 
