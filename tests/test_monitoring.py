@@ -150,7 +150,7 @@ def test_what_is_in_each_cluster(frame):
             f"row {central[0]}",
         )
         assert row.silhouette == report.get("silhouette", key=row.cluster).value
-    assert ("another seed" in report["silhouette"].text, "~0." in str(report)) == (True, True)
+    assert ("another seed" in report["silhouette"].text, "≈0." in str(report)) == (True, True)
     assert "central_rows" not in rs.evaluate(table, k=3, metrics="inertia", baseline=False).clusters()
 
 

@@ -30,6 +30,7 @@ _STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+_MARKERS = "os^vD<>PX*phd+x1"  # one for each model
 _BARS = 24
 _TRENDS = (
     "silhouette",
@@ -71,7 +72,7 @@ def _axes(x: str, y: str, log_x: bool = False) -> Axes:
 
 
 def _data_url(axes: Axes) -> str:
-    if axes.get_legend_handles_labels()[0]:
+    if axes.get_legend_handles_labels()[0] and not axes.get_legend():
         axes.legend()
     image = BytesIO()
     axes.figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})  # type: ignore[union-attr]
@@ -124,16 +125,11 @@ def _sizes(found: Lookup) -> Iterator[Drawn]:
                 if verdict == "worse"
                 else _COLOURS["old"]
             )
-            axes.errorbar(x, row.value or 0, Z95 * (row.std_error or 0), fmt="o", color=colour)
-            axes.annotate(
-                printable(name)[:24],
-                (x, row.value or 0),
-                (0, -13 if at % 2 else 6),
-                textcoords="offset points",
-                ha="center",
-                fontsize=8,
-            )
+            axes.errorbar(x, row.value or 0, Z95 * (row.std_error or 0), color=colour, alpha=0.4)
+            axes.plot(x, row.value or 0, _MARKERS[at], color=colour, label=f"{at + 1}. {printable(name)[:18]}")
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
         axes.margins(0.15)
+        axes.tick_params(axis="x", labelrotation=60)
         axes.set_xticks(sorted({rows["bytes_per_vector"].value or 0 for rows in models.values()}))
         yield (
             f"Quality against size: {metric}",

@@ -14,7 +14,6 @@ from repeval_spark.progress import printable
 WIDTH = 100  # where there is no terminal to ask
 _WORDS = (
     "better",
-    "what it means",
     "labels",
     "central rows",
     "verdict",
@@ -24,9 +23,6 @@ _WORDS = (
     "outcome",
     "trend",
     "group",
-    "what it is",
-    "what it does",
-    "what it gives",
 )
 
 
@@ -43,7 +39,7 @@ class Grid:
         return Grid(title, list(kept), list(zip(*kept.values(), strict=True)))
 
     def is_text(self, column: int) -> bool:
-        return column == 0 or self.headers[column] in _WORDS
+        return column == 0 or self.headers[column] in _WORDS or self.headers[column].startswith("what")
 
 
 def tables(shown: Iterable[Grid]) -> RenderableType:

@@ -39,9 +39,11 @@ def figure(row: Result | None, error: bool = True) -> str:
     if row.value is None:
         return "undefined"
     text = number(row.value) if row.exact_count is None else f"{row.exact_count:,}"
+    if row.variant == "random" and abs(row.value) < min(0.001, Z95 * (row.std_error or 0)):
+        text = "0"  # the digits of a score that is corrected for chance would be noise
     text = f"+{text}" if row.variant == "difference" and row.better and row.value > 0 else text
     spread = ""
     if error and row.std_error is not None and row.kind == "estimate":
         reach = Z95 * row.std_error
         spread = f" ± {reach:,.0f}" if reach >= 99.5 else f" ± {reach:.2g}"
-    return _SIGNS.get(row.kind, "~" * (ONE_FIT in (row.text or ""))) + text + spread
+    return _SIGNS.get(row.kind, "≈" * (ONE_FIT in (row.text or ""))) + text + spread

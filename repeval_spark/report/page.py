@@ -16,7 +16,7 @@ from repeval_spark.report.record import Run
 from repeval_spark.results import Result, number, percent
 
 LEGEND = (
-    "± gives a 95% interval, ≥ and ≤ mark bounds, and ~ marks a figure that another seed would move; other figures are "
+    "± gives a 95% interval, ≥ and ≤ mark bounds, and ≈ marks a figure that another seed would move; other figures are "
     "exact. 'random' is what vectors with no structure score."
 )
 _MEANINGS = {
@@ -66,6 +66,11 @@ class Page:
             _scores(run, found),
             clusters,
         )
+
+    @property
+    def leading(self) -> int:
+        """How many of the scores' tables come before the findings: a ranking's reasons make sense only after it."""
+        return int(bool(self.run.models))
 
     @property
     def heading(self) -> list[str]:

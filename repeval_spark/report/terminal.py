@@ -16,9 +16,11 @@ _STYLES = {"good": "bold green", "bad": "bold white on red", "warn": "bold yello
 def report(page: Page, everything: bool) -> RenderableType:
     parts: list[RenderableType] = [Text(printable(line), style="dim") for line in page.heading]
     parts += ["", Text(printable(page.status), style=_STYLES[page.tone]), *_points(" ", page.reasons)]
+    first, rest_of_scores = page.scores[: page.leading], page.scores[page.leading :]
+    parts += ["", tables(first)] if first else []
     for title, sentences in (("Findings", page.problems), ("What was scored", page.notes)):
         parts += ["", Text(title, style="bold"), *_points("-", sentences)] if sentences else []
-    shown = [*page.scores, page.cluster_grid(), *(page.everything if everything else ())]
+    shown = [*rest_of_scores, page.cluster_grid(), *(page.everything if everything else ())]
     rest = "" if everything else " For every figure, add --all, or call report.to_text(all=True)."
     return Group(*parts, "", tables(grid for grid in shown if grid.rows), Text(LEGEND + rest, style="dim"))
 

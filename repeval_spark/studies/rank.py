@@ -23,6 +23,8 @@ from repeval_spark.studies.copies import bytes_per_vector
 from repeval_spark.studies.study import Conclusion, Study, Subjects, carry_out
 from repeval_spark.studies.verdict import Verdict
 
+_BESIDE_ORIGINAL = ("better", ORIGINAL, "same", "inconclusive", "changed", "mixed", "worse")
+
 
 @explained()
 @documented
@@ -72,8 +74,11 @@ def _conclude(models: Mapping[str, Dataset], subjects: Subjects, metrics: Sequen
 
         order = _order(field, partial(contest.contest, first=first, settings=settings, comparisons=shown))
         standard, made = ORIGINAL if settings.compress else order[0], []
+        judged = {name: versus(standard, name) for name in order}
+        if settings.compress:  # only a copy that is shown to be better stands above the original
+            order.sort(key=lambda name: 1 if name == ORIGINAL else _BESIDE_ORIGINAL.index(judged[name][0].word))
         for place, name in enumerate(order, 1):
-            _, changes = versus(standard, name)
+            changes = judged[name][1]
             if name == standard:
                 itself = Verdict("same", "The others are judged against it.").rows(first["usable"])
                 changes = itself + [row for row in changes if row.scope == "overall" and "overlap" in row.metric]
