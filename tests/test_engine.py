@@ -44,13 +44,18 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
     vectors = columns.pop("embedding") + np.random.default_rng(0).standard_normal((8_000, 16), np.float32) * 2
     holes = [None if at % 50 == 0 else each for at, each in enumerate(vectors.tolist())]
     table = delta(
-        files=3, embedding=holes, new=vectors[:, :6].copy(), shop=columns["id"] % 3, x=vectors[:, 0].copy(), **columns
+        files=3,
+        embedding=holes,
+        new=vectors * (np.arange(16) < 6),
+        shop=columns["id"] % 3,
+        x=vectors[:, 0].copy(),
+        **columns,
     )
     data, new = (rs.Dataset(table, name, label="planted", time="day") for name in ("embedding", "new"))
     quick = {
         "probe": "linear",
         "probe_rows": 400,
-        "epsilon": [0.1, 0.2, 0.4, 0.8],
+        "epsilon": [0.02, 0.03, 0.05, 0.1, 0.2, 0.4, 0.8],
         "twin_rows": 2_500,
         "chunk_rows": 1_000,
         "clusterer": "sklearn",
