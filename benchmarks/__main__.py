@@ -12,6 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks import before
 from benchmarks.cases import Case, prepared_cases
 from benchmarks.measure import Measurement, Work, measure
 
@@ -27,18 +28,19 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "data", help="Where the tables are kept")
     options = parser.parse_args()
     names, folder = options.names or (QUICK if options.quick else ()), options.folder.absolute()
+    real = options.real and [str(Path(options.real[0]).absolute()), *options.real[1:]]
     # One process and session for each driver memory, so that repeval's 2 GB are really all that it has.
     with ExitStack() as stack:
 
         @cache
-        def session(_: str) -> ProcessPoolExecutor:
-            return stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+        def session(_: str, code: str | None) -> ProcessPoolExecutor:
+            return stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), before.enter, (code,)))
 
         def run(work: Work) -> Measurement:
-            return session("2g" if options.quick else work.memory).submit(measure, work).result()
+            return session("2g" if options.quick else work.memory, work.code).submit(measure, work).result()
 
         scale = QUICK_SCALE if options.quick else 1
-        chosen = session("2g").submit(prepared_cases, folder, scale, options.real, names).result()
+        chosen = session("2g", None).submit(prepared_cases, folder, scale, real, names).result()
         if not chosen:
             parser.error("no such case")
         headers = "Work", "repeval", "Against", "Ratio", "Target", "Quality (peer's)", "Peak MB: driver, JVM, worker"

@@ -27,6 +27,7 @@ class Work:
     repeats: int = 1
     judge: Callable[..., Quality] | None = None  # quality from the result and the arguments, outside the timing
     memory: str = "2g"  # works with the same driver memory share a session
+    code: str | None = None  # the folder of another release of repeval
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ def session(memory: str = "2g") -> SparkSession:
 def measure(work: Work) -> Measurement:
     """The fastest of the repeats."""
     spark = session(work.memory)
+    assert rs.__file__.startswith(work.code or os.getcwd())
     if work.warm_up is not None:
         work.prepare(spark, *work.warm_up)()
     timed, times = work.prepare(spark, *work.arguments), []

@@ -127,6 +127,16 @@ def faiss_join(_: SparkSession, queries: str, references: str) -> Callable[[], n
     return run
 
 
+def faiss_search_and_two_scans(spark: SparkSession, path: str, queries: str) -> Callable[[], Quality]:
+    stored, asking = (load(each, "id")[1] for each in (path, queries))
+
+    def run() -> Quality:
+        faiss.knn(asking, stored, 10)
+        return scan(spark, path)() | scan(spark, path)()
+
+    return run
+
+
 def lsh_join(spark: SparkSession, queries: str, references: str) -> Callable[[], np.ndarray]:
     """MLlib's radius join, then the nearest for each query. The radius covers 95% of the true nearest neighbours."""
     asking, stored = load(queries, "id")[1], load(references, "id")[1]

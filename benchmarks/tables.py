@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 
 LATENT = 16  # the intrinsic dimension
-CLASSES = 100
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,10 @@ class Blobs:
     seed: int = 0
     files: int = 0  # 0: about 64 MB a file
     dominant: float = 0.0  # the share of rows forced into class 0
+    classes: int = 100
 
     def path(self, spark: SparkSession, folder: Path) -> str:
-        target = folder / f"blobs_{self.rows}x{self.dimension}_{self.seed}_{self.files}_{self.dominant}"
+        target = folder / f"blobs_{self.rows}x{self.dimension}_{self.seed}_{self.files}_{self.dominant}_{self.classes}"
         if not (target / "_delta_log" / f"{0:020}.json").exists():
             files = self.files or 2 * -(-self.rows * self.dimension // 2**25)
             rows = spark.range(self.rows, numPartitions=files)
@@ -36,18 +37,35 @@ class Blobs:
 
     def _draw(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         shape = np.random.default_rng(0)
-        centres = shape.normal(size=(CLASSES, LATENT)) * 1.5
+        centres = shape.normal(size=(self.classes, LATENT)) * 1.5
         basis = shape.normal(size=(LATENT, self.dimension)) / np.sqrt(LATENT)
         for batch in batches:
             for start in range(0, batch.num_rows, 2_000):
                 ids = batch.column(0).slice(start, 2_000)
                 rng = np.random.default_rng([self.seed, ids[0].as_py()])
-                labels = rng.integers(CLASSES, size=len(ids), dtype=np.int32) * (rng.random(len(ids)) >= self.dominant)
+                labels = rng.integers(self.classes, size=len(ids), dtype=np.int32) * (rng.random(len(ids)) >= self.dominant)
                 vectors = (centres[labels] + rng.normal(size=(len(ids), LATENT))) @ basis
                 vectors += 0.1 * rng.standard_normal(vectors.shape, dtype=np.float32)
                 offsets = np.arange(len(ids) + 1, dtype=np.int32) * self.dimension
                 lists = pa.ListArray.from_arrays(offsets, vectors.astype(np.float32).ravel())
                 yield pa.RecordBatch.from_arrays([ids, pa.array(labels), lists], ["id", "label", "embedding"])
+
+
+def catalogue(spark: SparkSession, folder: Path, rows: int) -> str:
+    """384 dimensions in 50 classes over two weeks, with a second, noisier model."""
+    target = folder / f"catalogue_{rows}"
+    if not (target / "_delta_log" / f"{0:020}.json").exists():
+        made = spark.read.format("delta").load(Blobs(rows, 384, classes=50).path(spark, folder))
+        noisy = "transform(embedding, (x, at) -> cast(x + pmod(xxhash64(id, at), 1000) / 1000 - 0.5 AS float)) AS new"
+        made = made.selectExpr("*", noisy, f"date_add(DATE '2025-01-06', int(id * 14 / {rows})) AS day")
+        made.write.format("delta").save(str(target))
+    return str(target)
+
+
+def judgements(rows: int, queries: int) -> pd.DataFrame:
+    """Five documents for each query. Which they are does not change the work."""
+    documents = np.random.default_rng(0).integers(rows, size=5 * queries)
+    return pd.DataFrame({"query_id": np.arange(queries).repeat(5), "doc_id": documents})
 
 
 def entities(spark: SparkSession, folder: Path, rows: int) -> str:

@@ -4,7 +4,9 @@ from repeval_spark import limits
 from repeval_spark.engine import plan
 from repeval_spark.report.console import Grid
 from repeval_spark.report.record import Source
+from repeval_spark.spark.direct import reader_for
 from repeval_spark.spark.frames import SourceFrame
+from repeval_spark.spark.sides import joined
 from repeval_spark.studies import baseline
 from repeval_spark.studies.study import Study
 
@@ -16,7 +18,7 @@ def describe(study: Study) -> list[Grid]:
     valid = "The settings and the schema are valid. Nothing was computed or written."
     note = f"Passes. A table of up to {limits.DRIVER_ROWS:,} rows is read once, and the rest runs on the driver."
     return [
-        Grid(valid, ["source", "note"], [_source(each) for each in study.frames]),
+        Grid(valid, ["source", "note"], [*map(_source, study.frames), *_reader(study)]),
         Grid("", ["metrics", "note"], [(group, ", ".join(names)) for group, names in metrics.items()]),
         Grid(note, ["pass", "what it does", "what it gives"], _passes(study)),
     ]
@@ -35,6 +37,15 @@ def _source(rows: SourceFrame) -> tuple[str, str]:
     return rows.dataset.source_name, f"{state}; {columns}" + (
         f"; where {rows.dataset.where}" if rows.dataset.where else ""
     )
+
+
+def _reader(study: Study) -> list[tuple[str, str]]:
+    rows = joined(study.frames)
+    if not rows.has("vector"):
+        return []
+    reader = reader_for(rows, None, study.settings)
+    unless = ", unless the rows are few or some must first be dropped or told apart" * (reader.reason is None)
+    return [("the vectors", f"would be read {reader}{unless}")]
 
 
 def _passes(study: Study) -> list[tuple[str, str, str]]:

@@ -12,7 +12,7 @@ from repeval_spark.options.parsing import option
 from repeval_spark.options.settings import Settings
 
 _KINDS = ("suspect_label", "near_duplicate", "outlier", "unusable")
-SHARED = ("distance", "recall", "seed", "task")  # with an audit
+SHARED = ("distance", "recall", "seed", "task", "reader")  # with an audit
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,7 @@ class Settings:
     scratch: str | None = option(
         None, text, "A folder or schema for a copy of a source that cannot be pinned or cached"
     )
+    reader: str = option("auto", one_of("auto", "spark", "direct"), "What reads the vectors: auto, spark or direct")
     cluster_table: str | None = option(
         None, text, "A Delta table for the clusters, whose centres the next run starts from"
     )
@@ -201,7 +202,7 @@ def series_of(name: object, record: Mapping[str, Any]) -> str:
     """
     defaults = _plain(Settings()) | _plain(Dataset("any"))
     aside = {"source", "join", "version", "join_version", "until"}
-    aside |= {"name", "run_id", "as_of", "checks", "scratch", "metrics", "backtest", "show", "cluster_table"}
+    aside |= {"name", "run_id", "as_of", "checks", "scratch", "reader", "metrics", "backtest", "show", "cluster_table"}
     # Under a name, which rows are read may change from run to run, as with dated folders and filters.
     aside |= {"where", "queries", "relevance"} if record["name"] else set()
 

@@ -98,6 +98,8 @@ def _coverage(run: Run, found: Lookup) -> Iterator[str]:
     purity = found.one("v_measure") or found.one("purity")
     if purity and purity.value is not None and run.healths and (purity.n_rows or 0) < run.healths[0].usable:
         yield f"The scores against the labels are for the {purity.n_rows:,} rows with a label and a cluster."
+    if run.reader:
+        yield f"The vectors were read {run.reader}."
     if run.superseded:
         yield f"Only each id's latest row counts; {run.superseded:,} earlier rows were left out."
     if noise := found.value("noise_rows"):

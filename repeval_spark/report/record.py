@@ -68,6 +68,7 @@ class Run:
     maps: Mapping[str, Callable[[], Map]] = field(default_factory=dict)  # by variant
     timelines: Sequence[tuple[Timeline, int]] = ()  # of each source, with the rows outside the window
     remarks: Sequence[str] = ()
+    reader: str | None = None  # how the vectors were read
     contradicted: float = 0.0  # the share of sampled labels that their nearest rows contradict
     clusters: Callable[[Sequence[Result]], pd.DataFrame] | None = None
     models: Sequence[str] = ()  # of a ranking: the sources', then the compressed copies

@@ -26,6 +26,22 @@ from repeval_spark.spark.snapshot import Snapshot, open_snapshot
 _SHOWN = 200  # characters of each `show` column
 
 
+_RESHAPED = "the rows are joined, shuffled or parsed first, and then kept"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to make a `SourceFrame` again, from another reading of its source's files."""
+
+    vectors: dict[str, columns.Found]  # by role
+    where: Column | None
+    chosen: dict[str, Column]
+    steps: tuple[Callable[[DataFrame], DataFrame], ...] = ()
+
+    def select(self, source: DataFrame, also: dict[str, Column]) -> DataFrame:
+        return _select(source if self.where is None else source.where(self.where), self.chosen | also)
+
+
 @dataclass(frozen=True, eq=False)
 class SourceFrame:
     """Columns, where the dataset has them: vector, id, time, label, cluster, slice_0, slice_1, ..."""
@@ -37,6 +53,7 @@ class SourceFrame:
     slices: tuple[str, ...]  # what the user calls slice_0, slice_1, ...
     opened: datetime  # the run's start, and so the time that the user's SQL sees
     costly: bool = False  # reading it again would repeat a shuffle or a parse
+    recipe: Recipe | str = _RESHAPED  # or why there is none
 
     @property
     def dataset(self) -> Dataset:
@@ -66,7 +83,9 @@ class SourceFrame:
     def derived(self, step: Callable[[DataFrame], DataFrame], costly: bool = False) -> SourceFrame:
         frame = step(self.frame)
         origin = frame if self.origin is self.frame else step(self.origin)
-        return replace(self, frame=frame, origin=origin, costly=self.costly or costly)
+        recipe = _RESHAPED if costly else self.recipe
+        recipe = recipe if isinstance(recipe, str) else replace(recipe, steps=(*recipe.steps, step))
+        return replace(self, frame=frame, origin=origin, costly=self.costly or costly, recipe=recipe)
 
     def kept(self, keeper: Keeper) -> SourceFrame:
         """Rows that every later pass will find the same, and cheap to read."""
@@ -98,18 +117,19 @@ def read_rows(
         snapshots[0] = replace(snapshots[0], pinned=snapshots[0].pinned and steady)
         return column
 
+    where = None
     if dataset.where:
         try:
-            main = main.where(expression(dataset.where))
+            main = main.where(where := expression(dataset.where))
             _ = main.select("*").schema  # Spark Connect resolves lazily, and a filter keeps its parent's schema
         except AnalysisException as error:
             raise InputError(f"where is not a valid filter on this table: {first_line(error)}") from None
     ids = _id_columns(main, dataset)
     chosen: dict[str, Column] = {"id": columns.as_id(ids)} if ids else {}
-    converted, costly = {}, snapshots[0].costly
+    stored, converted, costly = {}, {}, snapshots[0].costly
     for at, data in enumerate(datasets):
         if found := _embedding(main, data, expression):
-            role = side_column("vector", at)
+            stored[role := side_column("vector", at)] = found
             chosen[role], converted[role] = found.column, vectors.as_vector(found, role, data.vector_format)
             if isinstance(found.type, T.StringType):
                 vectors.check_vector_text(main.select(found.column.alias(role)), found, role)
@@ -135,9 +155,9 @@ def read_rows(
     else:
         frame = _select(main, chosen)
     frame = frame.withColumns(converted) if converted else frame
-    return SourceFrame(
-        frame, frame, datasets, tuple(snapshots), tuple(filter(None, slices)), now, costly or bool(tables)
-    )
+    costly, recipe = costly or bool(tables), _recipe(main, datasets, Recipe(stored, where, chosen))
+    titles = tuple(filter(None, slices))
+    return SourceFrame(frame, frame, datasets, tuple(snapshots), titles, now, costly, _RESHAPED if costly else recipe)
 
 
 def comparable(left: Column, left_type: T.DataType, right_type: T.DataType) -> Column:
@@ -148,6 +168,16 @@ def comparable(left: Column, left_type: T.DataType, right_type: T.DataType) -> C
     if isinstance(left_type, T.FractionalType) and isinstance(right_type, T.NumericType):  # 1.0 must meet 1
         return F.when(left % 1 == 0, left.cast("decimal(38, 0)").cast("string")).otherwise(left.cast("string"))
     return left.cast("string")
+
+
+def _recipe(source: DataFrame, datasets: Sequence[Dataset], recipe: Recipe) -> Recipe | str:
+    for data, found in zip(datasets, recipe.vectors.values(), strict=False):
+        floats = found.type.simpleString() in ("array<float>", "array<double>")
+        if not floats or found.name not in source.columns or data.vector_format == "bits":
+            return f"{data.embedding_name!r} is not a plain column of arrays of floats"
+    if mentions(f"{datasets[0].where} {' '.join(source.columns)}", "_metadata"):
+        return "the table or its filter may use the name _metadata"
+    return recipe
 
 
 def _select(frame: DataFrame, chosen: dict[str, Column]) -> DataFrame:

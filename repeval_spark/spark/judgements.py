@@ -113,7 +113,7 @@ def open_queries(rows: SourceFrame, settings: Settings, dimension: int) -> Table
     if not census.rows or census.current_duplicates:
         fault = f"{census.current_duplicates:,} repeated ids" if census.rows else "no rows"
         raise InputError(f"queries has {fault}. It needs one row for each query.")
-    table = open_table(with_id_hash(with_keys(rows, census)), census, settings.cosine, settings.seed, guess=False)
+    table = open_table(with_id_hash(with_keys(rows, census)), census, settings, guess=False)
     if table.dimension != dimension:
         raise InputError(
             f"The queries in {rows.dataset.embedding_name!r} have {table.dimension} dimensions and the rows that they "

@@ -48,6 +48,15 @@ def open_snapshot(spark: SparkSession, source: Any, version: int | None, wanted:
     return snapshot
 
 
+def resolved(frame: DataFrame, *identity: object) -> DataFrame:
+    """Spark Connect would ask Delta for the version in every query, and Delta refuses an old one as soon as it is no
+    longer the latest. A view keeps the plan that was resolved now."""
+    if "connect" not in type(frame).__module__:
+        return frame
+    frame.createOrReplaceTempView(view := f"repeval_{digest(identity)[:32]}")
+    return frame.sparkSession.table(view)
+
+
 def _open_location(spark: SparkSession, source: str, version: int | None, wanted: Wanted) -> Snapshot:
     location = Location.of(spark, source)
     if pinned := _pinned_delta(spark, location, version):
@@ -80,13 +89,7 @@ def _pinned_delta(spark: SparkSession, location: Location, version: int | None) 
         raise InputError(f"{location} has no version {version}; its latest is {latest}.")
     pin = latest if version is None else version
     try:
-        frame = location.read_delta(spark, pin)
-        if "connect" in type(spark).__module__:
-            # Spark Connect would ask Delta for the version in every query, and Delta refuses an old one as soon as it
-            # is no longer the latest. A view keeps the plan that was resolved now.
-            view = f"repeval_{digest([location.text, pin, committed])[:32]}"
-            frame.createOrReplaceTempView(view)
-            frame = spark.table(view)
+        frame = resolved(location.read_delta(spark, pin), location.text, pin, committed)
     except Exception as error:
         if version is None and not location.is_path:
             return None

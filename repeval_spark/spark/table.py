@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import groupby
 from operator import add
@@ -18,11 +18,13 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from repeval_spark import limits
-from repeval_spark.engine import Exchange, Fold, MemoryTable, Message, Part, Parts, Step, Table, scan
+from repeval_spark.engine import Exchange, Fold, MemoryTable, Message, Part, Parts, Step, Table, files, scan
 from repeval_spark.engine.decode import Decoder, side_column, side_of
 from repeval_spark.errors import InputError
 from repeval_spark.kernels import hashing
-from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.block import Block, block_rows
+from repeval_spark.options.settings import Settings
+from repeval_spark.spark.direct import Reader, reader_for
 from repeval_spark.metrics.health import Census
 from repeval_spark.spark import wire
 from repeval_spark.spark.arrow_tables import spark_schema
@@ -51,6 +53,7 @@ class SparkTable:
     which: int = 0  # the side
     resized: int | None = None  # by a step
     base: SparkTable | None = None
+    reader: Reader = field(default_factory=Reader)
 
     @property
     def dimension(self) -> int:
@@ -69,8 +72,8 @@ class SparkTable:
         # Mergers need no closure of a fold, which may hold all the centroids.
         exchanges = [replace(part, steps=()) if isinstance(part, Exchange) else None for part in listed]
         # Text can outweigh the vectors, and only the rows that a scan brings back are ever shown.
-        read = self.frame if any(getattr(part, "shows", False) for part in listed) else self.frame.drop("show")
-        frame = replace(self, frame=read, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA)
+        unread = [] if any(getattr(part, "shows", False) for part in listed) else ["show"]
+        frame = replace(self, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA, unread)
         frame = wire.routed(frame, tasks).mapInArrow(partial(_reduce_task, exchanges), wire.SCHEMA)
         if mergers > 1:
             frame = wire.routed(frame, 1).mapInArrow(partial(_merge_task, exchanges), wire.SCHEMA)
@@ -81,9 +84,11 @@ class SparkTable:
                 raise source_changed()
         return found
 
-    def emit(self, task: Task, schema: Any) -> DataFrame:
+    def emit(self, task: Task, schema: Any, unread: Sequence[str] = ()) -> DataFrame:
         """The DataFrame of what `task` makes of each partition's blocks."""
-        return self.frame.mapInArrow(partial(_run_on_batches, task, self.decoder, self.steps), schema)
+        frame = self.frame if self.reader.frame is None else self.reader.frame
+        run = partial(_run_on_batches, task, self.reader.stored, self.decoder, self.steps)
+        return frame.drop(*unread).mapInArrow(run, schema)
 
     def mapped(self, step: Step, dimension: int | None = None) -> SparkTable:
         changed = {"resized": dimension, "guessed": False} if dimension else {}
@@ -115,9 +120,11 @@ class SparkTable:
         return MemoryTable(replace(whole, rejected=pa.concat_tables(rejected) if rejected else None))
 
 
-def open_table(rows: SourceFrame, census: Census, cosine: bool, seed: int, guess: bool = True) -> Table:
+def open_table(
+    rows: SourceFrame, census: Census, settings: Settings, guess: bool = True, reader: Reader | None = None
+) -> Table:
     """`rows` must have keys. A small table is read here, once. Of a large one, the first rows `guess` the dimension."""
-    small = census.rows <= limits.DRIVER_ROWS
+    small, reader = census.rows <= limits.DRIVER_ROWS, reader or reader_for(rows, census.rows, settings)
     guess &= not small
     dimensions = tuple(
         _dimension(rows.frame, side_column("vector", at), data.embedding_name, _PEEK_ROWS if guess else None)
@@ -127,13 +134,14 @@ def open_table(rows: SourceFrame, census: Census, cosine: bool, seed: int, guess
     for name in (name for name in rows.origin.columns if name.startswith("slice_")):
         texts[name] = F.coalesce(F.col(name).cast("string"), F.lit("null"))
     rows = rows.derived(lambda frame: frame.withColumns(texts) if texts else frame)
+    reader = reader if reader.frame is None or not texts else replace(reader, frame=reader.frame.withColumns(texts))
     fields = {
         each.name: each.dataType
         for each in rows.origin.schema
         if each.name.startswith(("id", "time", "label", "cluster", "slice_", "show"))
     }
-    decoder = Decoder(dimensions, cosine, seed, not census.unique_ids)
-    table = SparkTable(rows.frame, rows.origin, decoder, census.rows, fields, None if rows.pinned else set(), guess)
+    decoder = Decoder(dimensions, settings.cosine, settings.seed, not census.unique_ids)
+    table = SparkTable(rows.frame, rows.origin, decoder, census.rows, fields, None if rows.pinned else set(), guess, reader=reader)
     return table.loaded() if small else table
 
 
@@ -199,7 +207,10 @@ def _merge_task(parts: Sequence[Part | None], batches: Batches) -> Batches:
     return wire.packed(merged())
 
 
-def _run_on_batches(task: Task, decoder: Decoder, steps: tuple[Step, ...], batches: Batches) -> Batches:
+def _run_on_batches(
+    task: Task, stored: files.Stored | None, decoder: Decoder, steps: tuple[Step, ...], batches: Batches
+) -> Batches:
+    batches = files.with_vectors(stored, block_rows(max(decoder.dimensions)), batches) if stored else batches
     return task(scan.through(steps, block) for block in decoder.blocks(batches))
 
 

@@ -66,7 +66,7 @@ def open_window(
     rows: SourceFrame, window: Window | None, settings: Settings, keeper: Keeper, guess: bool = True
 ) -> Table:
     rows, census = counted(rows, window)
-    return open_table(with_keys(rows, census).kept(keeper), census, settings.cosine, settings.seed, guess)
+    return open_table(with_keys(rows, census).kept(keeper), census, settings, guess)
 
 
 @contextmanager

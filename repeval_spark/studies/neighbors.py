@@ -41,6 +41,7 @@ def nearest_neighbors(
     exclude_self: bool = False,
     seed: int = 0,
     max_invalid: float = 0.01,
+    reader: str = "auto",
 ) -> DataFrame:
     """Each query's nearest references, as query_id, neighbor_id, rank (from 1) and distance.
 
@@ -48,7 +49,7 @@ def nearest_neighbors(
     true neighbours. Rows with no usable vector are left out. The join runs each time the result is read.
     With `exclude_self`, no query finds a reference with its own id. Under "dot", distance is the negated product.
     """
-    settings = Settings(distance=distance, recall=recall, seed=seed, max_invalid=max_invalid)
+    settings = Settings(distance=distance, recall=recall, seed=seed, max_invalid=max_invalid, reader=reader)
     k = parsing.parse_as("neighbors", neighbors, parsing.whole(1, limits.NEIGHBORS))
     datasets = as_dataset(queries), as_dataset(references)
     spark = session_for(*datasets)
@@ -116,7 +117,7 @@ def open_side(rows: SourceFrame, role: str, settings: Settings) -> tuple[Side, T
     rows, tables = with_keys(rows, census), list[Table]()
 
     def opened(guess: bool) -> Table:
-        table = open_table(rows, census, settings.cosine, settings.seed, guess)
+        table = open_table(rows, census, settings, guess)
         # The result outlives this call, so no copy can be kept for it, and nothing is gained by watching for change.
         tables.append(replace(table, fingerprints=None) if isinstance(table, SparkTable) else table)
         return tables[-1]

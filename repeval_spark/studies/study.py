@@ -26,6 +26,7 @@ from repeval_spark.report.record import Run, Source
 from repeval_spark.report.report import Report
 from repeval_spark.results import ONE_FIT, Result, count
 from repeval_spark.spark import counting, judgements
+from repeval_spark.spark.direct import Reader, reader_for
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.keeper import keeping
 from repeval_spark.spark.mllib import SparkPlatform
@@ -116,10 +117,12 @@ def carry_out(study: Study) -> Report:
         run = Run(sides.rows.spark, study.settings, sources, sides.window, lambda _: [])
         baseline.require_possible(settings, sides.census.rows, sides.rows.has("vector"))
         saved = cluster_table.saved_centres(run) if settings.cluster_table else SavedCentres()
+        sides = replace(sides, rows=judgements.with_id_hash(sides.rows)) if study.searches else sides
+        reader = reader_for(sides.rows, sides.census.rows, settings) if sides.rows.has("vector") else None
         try:
-            subjects, metrics = _measured(study, sides, saved, guess=True)
+            subjects, metrics = _measured(study, sides, saved, reader, guess=True)
         except WrongDimension:
-            subjects, metrics = _measured(study, sides, saved, guess=False)
+            subjects, metrics = _measured(study, sides, saved, reader, guess=False)
         results, last = list[Result](), list(subjects.values())[-1]
         for (variant, subject), side in zip(subjects.items(), cycle(sides.each)):
             own = replace(subject["settings"], baseline=settings.baseline and subject is last)
@@ -147,6 +150,7 @@ def carry_out(study: Study) -> Report:
         maps={} if study.ranking else views.maps_of(subjects),
         models=tuple(subjects) if study.ranking else (),
         timelines=[(side.timeline, side.timeline.outside(side.census.read)) for side in own_sides if side.timeline],
+        reader=reader and str(reader),
         contradicted=views.contradicted(last),
         remarks=[
             *_unlabelled(last, sides),
@@ -160,14 +164,14 @@ def carry_out(study: Study) -> Report:
     return report
 
 
-def _measured(study: Study, sides: Sides, saved: SavedCentres, guess: bool) -> tuple[Subjects, Sequence[Metric]]:
+def _measured(study: Study, sides: Sides, saved: SavedCentres, reader: Reader | None, guess: bool) -> tuple[Subjects, Sequence[Metric]]:
     settings, metrics, first = study.working, study.metrics, next(iter(study.roles.values()))
     if not first.has("vector"):
         counts, labels = counting.without_vectors(sides.rows)
         measure([subject := study.subject(first, metrics, scoped_counts=counts, labels=labels)])
         return {"observed": subject}, metrics
-    rows = judgements.with_id_hash(sides.rows) if study.searches else sides.rows
-    table = open_table(rows, sides.census, settings.cosine, settings.seed, guess)
+    rows = sides.rows
+    table = open_table(rows, sides.census, settings, guess, reader)
     table = table.mapped(similarity.with_origin) if "neighbor_lists" in study.also else table
     shared: dict[str, Any] = {"platform": SparkPlatform(rows.spark), "mllib_start": study.alone, "saved_centres": saved}
     # What all sides share is looked up once. It reads no vectors, and says which metrics apply.
