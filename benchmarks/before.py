@@ -15,7 +15,8 @@ def checkout(folder: Path) -> str:
     target = folder / COMMIT
     if not target.exists():
         archive = subprocess.run(["git", "archive", COMMIT, "repeval_spark"], cwd=ROOT, capture_output=True, check=True)
-        tarfile.open(fileobj=BytesIO(archive.stdout)).extractall(target, filter="data")
+        with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+            files.extractall(target, filter="data")
     return str(target)
 
 

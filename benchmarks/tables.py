@@ -43,7 +43,9 @@ class Blobs:
             for start in range(0, batch.num_rows, 2_000):
                 ids = batch.column(0).slice(start, 2_000)
                 rng = np.random.default_rng([self.seed, ids[0].as_py()])
-                labels = rng.integers(self.classes, size=len(ids), dtype=np.int32) * (rng.random(len(ids)) >= self.dominant)
+                labels = rng.integers(self.classes, size=len(ids), dtype=np.int32) * (
+                    rng.random(len(ids)) >= self.dominant
+                )
                 vectors = (centres[labels] + rng.normal(size=(len(ids), LATENT))) @ basis
                 vectors += 0.1 * rng.standard_normal(vectors.shape, dtype=np.float32)
                 offsets = np.arange(len(ids) + 1, dtype=np.int32) * self.dimension

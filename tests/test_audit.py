@@ -71,7 +71,7 @@ def test_a_large_table_agrees_with_scikit_learn(report):
         sk.v_measure_score(CLASSES[french], clusters[french])
     )
     assert report["inertia"].value < 1.002 * KMeans(5, n_init=3, random_state=0).fit(x).inertia_
-    assert report["clusters"].text.startswith("MLlib k-means")
+    assert report["clusters"].text.startswith("k-means on")
 
 
 def test_the_baseline_is_given_only_where_it_is_fair(report):

@@ -4,6 +4,7 @@ from scipy import stats
 from sklearn.datasets import load_iris
 from sklearn.neighbors import NearestNeighbors
 
+from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.health import Directions
 from repeval_spark.kernels.moments import Comoments
 from repeval_spark.metrics import METRICS, apply
@@ -16,7 +17,7 @@ from tests.tables import rotated
 def geometry(vectors):
     summaries = {
         "scatter_matrix": Comoments.of(vectors),
-        "unit_sum": Directions.of(vectors, np.zeros(len(vectors), int), 1),
+        "unit_sum": Directions.of(Block(vectors, np.zeros(len(vectors), np.uint64)), np.zeros(len(vectors), int), 1),
         "neighborhoods": neighborhoods_of(block(vectors), True),
     }
     return {row.metric: row.value for row in apply(METRICS.values(), summaries) if row.scope == "overall"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -36,16 +36,11 @@ _LEAST_ROWS_PER_CLUSTER = 32
 _ITERATION_WORK = 5e10  # rows x k x dimensions: about a second of the driver's time
 _WORTH_MOVING = 0.02
 _MOST_SEEDED = 1_024  # past this k, careful seeding costs more than the fit
-# MLlib only has to start the fit: the repair and Lloyd's iterations that follow run some 20 times faster in NumPy.
-_MLLIB_ROWS_PER_CLUSTER = 20
-_MLLIB_WORK = 5e9  # rows x k x dimensions, past which its start takes minutes
+_SEEDING_ROWS = 20  # a cluster; the repair mends what a small start misses
 
 
 class Platform(Protocol):
     """The work that only a cluster can do."""
-
-    def kmeans_start(self, sample: Block, k: int, seed: int) -> np.ndarray | None:
-        """MLlib's centres. None where there is no MLlib, as over Spark Connect before 4.0."""
 
     def kmeans(self, table: Table, origin: np.ndarray, k: int, seed: int) -> np.ndarray:
         """MLlib's centres over every row. It measures by norms and products, so the rows are centred on `origin`."""
@@ -77,8 +72,12 @@ class SavedCentres:
     centres: np.ndarray | None = None
     same_series: bool = False
 
+    @cached_property
+    def clustering(self) -> Centres | None:
+        return None if self.centres is None else Centres.at(self.centres, *frame_of(self.centres))
+
     def obstacle(self, k: int | None, dimension: int, settings: Settings) -> str | None:
-        if settings.estimator is not None or settings.clusterer == "mllib":
+        if not settings.built_in:
             return "only the built-in k-means can start from saved centres"
         if self.centres is None:
             return "the series has no earlier run"
@@ -100,13 +99,13 @@ def fit_rows(settings: Settings, k: int | None, dimension: int) -> int:
     return min(max(limits.EXACT_ROWS, each * k), limits.sample_rows(dimension))
 
 
-def fit(platform: Platform, pool: Block, k: int | None, settings: Settings, repeat: int, mllib: bool = False) -> Fitted:
-    """Fit on the head of `pool`. Each `repeat` has its own seed. Only the audited fit asks for `mllib`."""
+def fit(platform: Platform, pool: Block, k: int | None, settings: Settings, repeat: int) -> Fitted:
+    """Fit on the head of `pool`. Each `repeat` has its own seed."""
     sample = pool.head(fit_rows(settings, k, pool.dimension))
     seed = hashing.small_seed("fit", settings.seed, repeat)
     if settings.estimator is None:
         assert k is not None
-        return _kmeans(platform if mllib and settings.clusterer != "sklearn" else None, sample, k, seed)
+        return _kmeans(sample, k, seed)
     estimator = estimators.configured(settings.estimator, k, seed, keep_seed=repeat == 0)
     how = estimators.name_of(estimator) + (
         ", as it was fitted" if estimators.is_fitted(estimator) else f" on {len(sample):,} rows"
@@ -151,12 +150,6 @@ def repeat() -> int:
 
 
 @summary
-def mllib_start() -> bool:
-    """Only the audited fit is started by MLlib; fits that are repeated are not."""
-    return False
-
-
-@summary
 def saved_centres() -> SavedCentres:
     return SavedCentres()
 
@@ -169,13 +162,14 @@ def fitted(
     settings: Settings,
     platform: Platform,
     repeat: int,
-    mllib_start: bool,
     saved_centres: SavedCentres,
 ) -> Fitted:
     pool = _led_by(far_rows, sample)
-    if saved_centres.centres is not None and not saved_centres.obstacle(k, sample.dimension, settings):
-        return _continued(pool.head(fit_rows(settings, k, pool.dimension)), saved_centres.centres, saved_centres.run_id)
-    return fit(platform, pool, k, settings, repeat, mllib_start and len(settings.k or ()) < 2)
+    if saved_centres.clustering and not saved_centres.obstacle(k, sample.dimension, settings):
+        return _continued(
+            pool.head(fit_rows(settings, k, pool.dimension)), saved_centres.clustering, saved_centres.run_id
+        )
+    return fit(platform, pool, k, settings, repeat)
 
 
 @summary(name="fitted", when=lambda roles, settings: settings.clusterer == "mllib" and not roles.random)
@@ -184,7 +178,7 @@ def fit_in_mllib(
 ) -> Fitted:
     seed, (origin, scale) = hashing.small_seed("fit", settings.seed, repeat), frame_of(sample.points)
     if len(sample.distinct()) <= k or k == 1:  # MLlib refuses these, and they leave nothing to fit
-        return _kmeans(None, sample, k, seed)
+        return _kmeans(sample, k, seed)
     try:
         centres = platform.kmeans(checked_table, origin, k, seed)
     except Exception as error:
@@ -224,12 +218,12 @@ def coded_block(block: Block, fits: Sequence[Fitted], platform: Platform) -> Blo
     return cast(MemoryTable, coded(MemoryTable(block), fits, platform)).block
 
 
-def _kmeans(platform: Platform | None, sample: Block, k: int, seed: int) -> Fitted:
+def _kmeans(sample: Block, k: int, seed: int) -> Fitted:
     points = sample.points
     origin, scale = frame_of(points)
     if (far := arrays.far_rows(points, k - 1)).any() and len(own := sample.take(far).distinct()) < k:
         # Each deserves a cluster of its own, and would blur the float32 fit of the rest.
-        rest = _kmeans(platform, sample.take(~far), k - len(own), seed)
+        rest = _kmeans(sample.take(~far), k - len(own), seed)
         assert isinstance(rest.clustering, Centres)
         return replace(rest, clustering=Centres.at(np.vstack([rest.clustering.centres, own.points]), origin, scale))
     start = sample.head(max(5_000, 8 * k)).distinct()
@@ -238,37 +232,24 @@ def _kmeans(platform: Platform | None, sample: Block, k: int, seed: int) -> Fitt
     if len(start) <= k:
         how = f"one cluster for each of the {len(start):,} distinct vectors"
         return Fitted(Centres.at(start.points, origin, scale), how, len(sample))
-    small = start.head(max(1_000, _MLLIB_ROWS_PER_CLUSTER * k))
-    centres, how = None, "MLlib k-means"
     if k > _MOST_SEEDED:
-        centres, how = start.head(k).points, "k-means from sampled rows"
-    elif platform is not None and k > 1 and len(small) * k * sample.dimension <= _MLLIB_WORK:
-        centres = _mllib_centres(platform, small, k, seed)
-    if centres is None:
+        centres = start.head(k).points
+    else:
         from sklearn.cluster import kmeans_plusplus  # slow to import, and the workers never need it
 
-        how = "scikit-learn's k-means++"
-        centres = kmeans_plusplus((start.points - origin) * scale, k, random_state=seed)[0] / scale + origin
+        spread = (start.head(max(1_000, _SEEDING_ROWS * k)).points - origin) * scale
+        centres = kmeans_plusplus(spread, k, random_state=seed)[0] / scale + origin
     centres = KMeansSolver(points, sample.cosine).improve(centres)
-    return Fitted(Centres.at(centres, origin, scale), f"{how}, improved on {len(sample):,} rows", len(sample))
+    return Fitted(Centres.at(centres, origin, scale), f"k-means on {len(sample):,} rows", len(sample))
 
 
-def _continued(sample: Block, centres: np.ndarray, run_id: str | None) -> Fitted:
+def _continued(sample: Block, saved: Centres, run_id: str | None) -> Fitted:
     """The saved centres stay, or move, or are rearranged, each only for a gain that is more than the sample's noise."""
-    solver = KMeansSolver(sample.points, sample.cosine)
+    solver, centres = KMeansSolver(sample.points, sample.cosine), saved.centres
     for attempt in (partial(solver.iterate, steps=100), solver.improve):
         if solver.cost(moved := attempt(centres)) < (1 - _WORTH_MOVING) * solver.cost(centres):
-            centres = moved
-    return Fitted(
-        Centres.at(centres, *frame_of(sample.points)), f"k-means, from the centres of run {run_id}", len(sample)
-    )
-
-
-def _mllib_centres(platform: Platform, sample: Block, k: int, seed: int) -> np.ndarray | None:
-    origin, scale = frame_of(sample.points)
-    # Centred, since MLlib measures by norms and products. Unit rows keep the order of cosine distances.
-    centres = platform.kmeans_start(Block((sample.points - origin) * scale, sample.keys), k, seed)
-    return centres / scale + origin if centres is not None and len(centres) == k else None
+            centres, saved = moved, Centres.at(moved, *frame_of(sample.points))
+    return Fitted(saved, f"k-means, from the centres of run {run_id}", len(sample))
 
 
 def _spark_estimator(platform: Platform, estimator: Any, sample: Block, how: str) -> Fitted:

@@ -1,14 +1,14 @@
 """The pass that measures clusters over all rows. For k-means, repeating it is Lloyd's algorithm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from repeval_spark import limits
-from repeval_spark.clustering.fitting import Fitted, Platform, coded
-from repeval_spark.engine import Fold, MemoryTable, Scan, Slicing, Steps, Table, summary
+from repeval_spark.clustering.fitting import Fitted, Platform, SavedCentres, coded, coded_block
+from repeval_spark.engine import Fold, MemoryTable, Roles, Scan, Slicing, Steps, Table, summary
 from repeval_spark.kernels.arrays import squared_norms, unit_rows
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import Centres
@@ -20,6 +20,10 @@ QUERIES = 1_000
 _MOST_STRATA = 1_000  # the distance sums are clusters x queries, so queries must not grow with the clusters
 _MOST_PASSES = 3
 _LEAST_GAIN = 0.001
+_PILOT_ROWS = 3_000
+_ASSIGNING = "assigns rows to clusters"
+
+Strata = Sequence[Slicing | None]  # what queries are drawn from: the clusters (None), and slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,21 +35,49 @@ class Measured:
     queries: Mapping[Slicing | None, StratifiedSample]  # to score against all rows: by cluster (None), and by slice
 
 
-@summary(name="measured", passes=_MOST_PASSES, doing="assigns rows to clusters and moves their centres")
-def refined(
+def _thinly_fitted(_: Roles, settings: Settings) -> bool:
+    """With 256 rows a cluster, a sample's centres cost at most about 0.4% more than those of all rows."""
+    return bool(settings.fit_rows) or max(settings.k or [0]) > _MOST_STRATA
+
+
+@summary(doing=_ASSIGNING)
+def measured(
+    clustered_in_advance: Measured | None,
     checked_table: Table,
     fitted: Fitted,
     platform: Platform,
-    slicings: Sequence[Slicing],
-    settings: Settings,
-    needs: frozenset[str],
+    strata: Strata,
+) -> Steps[Measured]:
+    if clustered_in_advance and clustered_in_advance.fitted.clustering is fitted.clustering:
+        return replace(clustered_in_advance, fitted=fitted)
+    return (yield from _measure(coded(checked_table, [fitted], platform), fitted, strata))
+
+
+@summary
+def clustered_in_advance() -> None:
+    return None
+
+
+@summary(name="clustered_in_advance", when=lambda _, settings: settings.cluster_table, doing=_ASSIGNING)
+def by_saved_centres(table: Table, saved_centres: SavedCentres, strata: Strata) -> Steps[Measured | None]:
+    """Saved centres nearly always stay where they are, so the first pass measures them, and spares the second."""
+    saved = saved_centres.clustering
+    if not saved or not saved_centres.same_series or saved.offsets.shape[1] != table.dimension:
+        return None
+    fitted = Fitted(saved, "")
+    return (yield from _measure(coded(table, [fitted]), fitted, strata))
+
+
+@summary(name="measured", when=_thinly_fitted, passes=_MOST_PASSES, doing=f"{_ASSIGNING} and moves their centres")
+def refined(
+    checked_table: Table, fitted: Fitted, platform: Platform, strata: Strata, settings: Settings
 ) -> Steps[Measured]:
     """k-means centres move for as long as that gains 0.1%.
 
     A pass shows what moving would gain, so the last one both ends the refinement and measures its result.
     """
     for number in range(1, _MOST_PASSES + 1):
-        result = yield from _measure(coded(checked_table, [fitted], platform), fitted, slicings, settings, needs)
+        result = yield from _measure(coded(checked_table, [fitted], platform), fitted, strata)
         if number == _MOST_PASSES or not (moved := _moved(result, settings.cosine)):
             break
         fitted = replace(fitted, clustering=moved)
@@ -54,11 +86,9 @@ def refined(
 
 
 @summary(name="measured", when=lambda roles, _: roles.has("cluster"), doing="measures the clusters")
-def as_given(
-    table: Table, fitted: Fitted | None, slicings: Sequence[Slicing], settings: Settings, needs: frozenset[str]
-) -> Steps[Measured | None]:
+def as_given(table: Table, fitted: Fitted | None, strata: Strata) -> Steps[Measured | None]:
     """An existing clustering is measured in the first pass. None if it has too many clusters to list."""
-    return (yield from _measure(coded(table, [fitted]), fitted, slicings, settings, needs)) if fitted else None
+    return (yield from _measure(coded(table, [fitted]), fitted, strata)) if fitted else None
 
 
 @summary
@@ -67,18 +97,39 @@ def clustered_table(checked_table: Table, measured: Measured | None, platform: P
     return coded(checked_table, [measured.fitted], platform) if measured else checked_table
 
 
-def whole(table: Table) -> Block | None:
+@summary
+def pilot(sample: Block, measured: Measured, platform: Platform) -> Callable[[], Block]:
+    """A few clustered rows, whose scores say how many rows an estimate needs for the error that is wanted."""
+    return cache(lambda: coded_block(sample.head(_PILOT_ROWS), [measured.fitted], platform).assigned())
+
+
+@summary
+def every_pair() -> bool:
+    """Whether a small table's rows are all measured against each other. Not where they only stand for a larger one."""
+    return True
+
+
+@summary
+def strata(
+    table: Table, slicings: Sequence[Slicing], settings: Settings, needs: frozenset[str], every_pair: bool
+) -> Strata:
+    if whole(table, every_pair) or not needs & {"pair_scores", "global_knn"}:
+        return []
+    return [None, *(slicings if "silhouettes" in needs and not settings.cosine else ())]
+
+
+def whole(table: Table, every_pair: bool) -> Block | None:
     """Every row, if there are so few that all pairs can be measured."""
-    return table.block if isinstance(table, MemoryTable) and table.rows <= limits.EXACT_ROWS else None
+    most = limits.EXACT_ROWS if every_pair else min(limits.EXACT_ROWS, QUERIES)
+    return table.block if isinstance(table, MemoryTable) and table.rows <= most else None
 
 
-def _measure(
-    table: Table, fitted: Fitted, slicings: Sequence[Slicing], settings: Settings, needs: frozenset[str]
-) -> Steps[Measured]:
-    clusters, strata = len(fitted.clustering.names), list[Slicing | None]()
-    if whole(table) is None and needs & {"pair_scores", "global_knn"}:
-        strata = [None, *(slicings if "silhouettes" in needs and not settings.cosine else ())]
-    parts = {slicing: Fold(partial(_queries, clusters, slicing)) for slicing in strata}
+def _measure(table: Table, fitted: Fitted, strata: Strata) -> Steps[Measured]:
+    clusters = len(fitted.clustering.names)
+    parts = {
+        slicing: Fold(partial(_queries, clusters, slicing), update=partial(_more_queries, slicing))
+        for slicing in strata
+    }
     found = yield Scan(table, {"moments": Fold(partial(_moments, clusters), True), **parts})
     return Measured(fitted, found.pop("moments"), found)
 
@@ -103,6 +154,11 @@ def _moments(clusters: int, block: Block) -> GroupMoments:
 def _queries(clusters: int, slicing: Slicing | None, block: Block) -> StratifiedSample:
     block = block.assigned()
     if slicing is None:
-        each = min(8, max(2, 500 // clusters)) if clusters <= _MOST_STRATA else 0
+        each = min(8, max(2, 300 // clusters)) if clusters <= _MOST_STRATA else 0
         return StratifiedSample.of(block, block.clusters(), QUERIES, each)
     return StratifiedSample.of(block, slicing.codes(block.columns), 0, min(250, max(8, QUERIES // len(slicing.values))))
+
+
+def _more_queries(slicing: Slicing | None, found: StratifiedSample, block: Block) -> StratifiedSample:
+    block = block.assigned()
+    return found.updated(block, slicing.codes(block.columns) if slicing else block.clusters())

@@ -25,6 +25,7 @@ class Fold:
     sees_empty: bool = False  # whether it also wants blocks whose rows were all rejected
     steps: tuple[Step, ...] = ()  # what each block goes through first; the planner sets them
     update: Callable[[Any, Block], Any] | None = None  # a quicker way to add a block to a summary
+    least_rows: int = 0  # that a task should have, where its summary is as large as many rows
 
 
 @dataclass(frozen=True)

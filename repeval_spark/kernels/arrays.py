@@ -66,8 +66,12 @@ def lifted(points: np.ndarray, origin: np.ndarray, scale: float, dtype: type) ->
     dimension = points.shape[1]
     rows = np.empty((len(points), dimension + 2), dtype)
     with np.errstate(over="ignore"):  # see `fits_float32`
+        # One float32 subtraction is as near to the truth as a float64 one that is then rounded.
+        single = origin.astype(np.float32)
+        if points.dtype == dtype == np.float32 and 1e-15 < scale < 1e15 and np.array_equal(single, origin):
+            origin = single
         for part in spans(len(points), 2**16 // dimension):
-            np.multiply(points[part] - origin, scale, out=rows[part, :dimension], casting="unsafe")
+            np.multiply(points[part] - origin, float(scale), out=rows[part, :dimension], casting="unsafe")
         rows[:, dimension] = squared_norms(rows[:, :dimension])
     rows[:, dimension + 1] = 1
     return rows
@@ -96,7 +100,13 @@ def frame_of(points: np.ndarray) -> tuple[np.ndarray, float]:
     few = few[~far_rows(few, len(few) // 2)]
     origin = few.mean(axis=0, dtype=np.float64)
     reach = float(np.abs(few - origin).max()) or float(np.abs(origin).max()) or 1.0
-    return origin, 2.0 ** -round(math.log2(reach))
+    return shortened(origin, reach), 2.0 ** -round(math.log2(reach))
+
+
+def shortened(origin: np.ndarray, reach: float) -> np.ndarray:
+    """An origin that float32 holds, and so `lifted` subtracts quickly, if there is one well within `reach`."""
+    near = origin.clip(-1e38, 1e38).astype(np.float32).astype(np.float64)
+    return near if np.abs(near - origin).max() < reach / 1_000 else origin
 
 
 def fits_float32(rows: np.ndarray) -> bool:

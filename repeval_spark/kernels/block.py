@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from repeval_spark.kernels import hashing
-from repeval_spark.kernels.arrays import unit_rows
+from repeval_spark.kernels.arrays import spans, squared_norms
 
 NOISE = -1  # the code of a row that belongs to no cluster
+_DERIVED = ("points", "norms")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Block:
         return len(self.keys)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "points"}
+        return {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
     @property
     def dimension(self) -> int:
@@ -43,11 +44,13 @@ class Block:
     @cached_property
     def points(self) -> np.ndarray:
         """Where the rows lie for the run's distance. On unit rows, cosine distance is half the squared Euclidean."""
-        return unit_rows(self.vectors) if self.cosine else self.vectors
+        return self.vectors / np.where(self.norms > 0, self.norms, 1)[:, None] if self.cosine else self.vectors
 
-    def take_points(self, rows: np.ndarray) -> np.ndarray:
-        """`points[rows]`, without a float64 copy of the whole block."""
-        return unit_rows(self.vectors[rows]) if self.cosine else self.vectors[rows]
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """The vectors' lengths."""
+        parts = spans(len(self), 2**16 // max(self.dimension, 1))
+        return np.sqrt(np.concatenate([[], *(squared_norms(self.vectors[part].astype(np.float64)) for part in parts)]))
 
     def clusters(self, which: int = 0) -> np.ndarray:
         assert self.codes is not None, "the block has not been clustered"
@@ -60,21 +63,22 @@ class Block:
     def draw(self, *purpose: object) -> np.ndarray:
         return hashing.draw(self.keys, *purpose)
 
-    def take(self, rows: np.ndarray) -> Block:
-        """The rows at the given positions, or under the given mask."""
-        if rows.dtype == bool:
+    def take(self, rows: np.ndarray | slice) -> Block:
+        """The rows at the given positions, or under the given mask. A slice shares its memory."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = np.flatnonzero(rows)
+        positions = np.arange(len(self))[rows] if isinstance(rows, slice) else rows
         return Block(
             self.vectors[rows],
             self.keys[rows],
             self.cosine,
-            {name: column.take(rows) for name, column in self.columns.items()},
+            {name: column.take(positions) for name, column in self.columns.items()},
             None if self.codes is None else self.codes[rows],
             tuple(each[rows] for each in self.others),
         )
 
     def head(self, rows: int) -> Block:
-        return self if rows >= len(self) else self.take(np.arange(rows))
+        return self if rows >= len(self) else self.take(slice(rows))
 
     def ordered(self, *purpose: object) -> Block:
         return self.take(np.argsort(self.draw(*purpose)))
@@ -91,13 +95,19 @@ class Block:
 
     def bare(self) -> Block:
         """Without what a search does not need."""
-        return replace(self, columns={}, others=(), rejected=None)
+        return self.changed(columns={}, others=(), rejected=None)
+
+    def changed(self, **others: Any) -> Block:
+        """The same vectors, which need not be normalised again."""
+        made = replace(self, **others)
+        vars(made).update({name: value for name, value in vars(self).items() if name in _DERIVED})
+        return made
 
     def pieces(self, rows: int) -> Iterator[Block]:
         """Consecutive blocks of at most `rows` rows. The first carries the rejected rows."""
         yield replace(self.head(rows), rejected=self.rejected)
         for start in range(rows, len(self), rows):
-            yield self.take(np.arange(start, min(start + rows, len(self))))
+            yield self.take(slice(start, start + rows))
 
     @staticmethod
     def concat(blocks: Sequence[Block]) -> Block:
@@ -111,5 +121,5 @@ class Block:
 
 
 def block_rows(dimension: int) -> int:
-    """SourceFrame in a block: enough to keep matrix products busy, few enough for float64 copies to stay small."""
-    return min(5_000, max(1_000, 2**21 // dimension))
+    """Rows in a block: enough to keep matrix products busy, few enough for float64 copies to stay small."""
+    return min(10_000, max(1_000, 2**21 // dimension))

@@ -93,7 +93,5 @@ def clustered(clusterings: Sequence[Clustering], block: Block) -> Block:
     """`block` with one column of codes for each clustering."""
     if not len(block):
         return replace(block, codes=np.empty((0, len(clusterings)), np.intp))
-    coded = replace(block, codes=np.column_stack([each.assign(block) for each in clusterings]))
-    if "points" in vars(block):
-        vars(coded)["points"] = block.points  # spare a second normalisation
-    return coded
+    codes = np.column_stack([each.assign(block) for each in clusterings])
+    return block.changed(codes=codes)

@@ -41,7 +41,7 @@ class Tally:
 
     @staticmethod
     def of(block: Block, codes: np.ndarray, rejected_codes: np.ndarray, groups: int) -> Tally:
-        norms = norms_of(block)
+        norms = block.norms
         faults = np.zeros((groups, len(Fault)), np.int64)
         faults[:, Fault.NONE] = np.bincount(codes, minlength=groups)
         if block.rejected is not None:
@@ -59,12 +59,12 @@ class Tally:
     def __add__(self, other: Tally) -> Tally:
         sums = self.faults + other.faults, self.kept_zeros + other.kept_zeros, self.norms + other.norms
         both = Block.concat([self.longest, other.longest])
-        return Tally(*sums, self.log_norms + other.log_norms, _longest(both, norms_of(both)))
+        return Tally(*sums, self.log_norms + other.log_norms, _longest(both, both.norms))
 
     def group(self, code: int) -> Health:
         mean, variance = float(self.norms.means[code, 0]), float(self.norms.variances[code])
         usual = float(np.exp(self.log_norms / max(self.norms.rows - self.kept_zeros.sum(), 1)))
-        far = self.longest.take(norms_of(self.longest) > _FAR * usual)
+        far = self.longest.take(self.longest.norms > _FAR * usual)
         return Health(tuple(self.faults[code].tolist()), int(self.kept_zeros[code]), mean, variance**0.5, usual, far)
 
 
@@ -121,11 +121,12 @@ class Directions:
     sums: np.ndarray
 
     @staticmethod
-    def of(vectors: np.ndarray, codes: np.ndarray, groups: int) -> Directions:
-        rows = vectors.astype(np.float64, copy=False)
-        norms = np.sqrt(squared_norms(rows))
+    def of(block: Block, codes: np.ndarray, groups: int) -> Directions:
+        norms = block.norms
         weights = np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 0)
-        return Directions(np.bincount(codes[norms > 0], minlength=groups), group_sums(rows, codes, groups, weights))
+        return Directions(
+            np.bincount(codes[norms > 0], minlength=groups), group_sums(block.vectors, codes, groups, weights)
+        )
 
     def __add__(self, other: Directions) -> Directions:
         return Directions(self.sizes + other.sizes, self.sums + other.sums)
@@ -136,12 +137,9 @@ class Directions:
         return np.divide(squared_norms(self.sums) - self.sizes, pairs, out=np.full(len(pairs), np.nan), where=pairs > 0)
 
 
-def norms_of(block: Block) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", block.vectors, block.vectors, dtype=np.float64))
-
-
 def _longest(block: Block, norms: np.ndarray) -> Block:
-    return block.take(np.lexsort((block.keys, -norms))[:_LONGEST])
+    rows = np.flatnonzero(norms >= np.sort(norms)[-_LONGEST:].min(initial=np.inf))
+    return block.take(rows[np.lexsort((block.keys[rows], -norms[rows]))[:_LONGEST]])
 
 
 def id_text(value: object) -> str:

@@ -96,6 +96,15 @@ class Comoments:
         right_mean, other = (left_mean, centred) if right is None else _centred(right)
         return Comoments(len(left), left_mean, right_mean, centred.T @ other)
 
+    def updated(self, rows: np.ndarray) -> Comoments:
+        """Adds rows to a scatter matrix, in place: a wide one takes as long to copy as to compute."""
+        mean, centred = _centred(rows, spare=1)
+        step, weight = mean - self.left_mean, len(rows) / (self.rows + len(rows))
+        centred[-1] = step * np.sqrt(self.rows * weight)
+        np.add(self.products, centred.T @ centred, out=self.products)
+        mean = self.left_mean + step * weight
+        return Comoments(self.rows + len(rows), mean, mean, self.products)
+
     def __add__(self, other: Comoments) -> Comoments:
         rows = self.rows + other.rows
         weight = other.rows / max(rows, 1)
@@ -116,18 +125,14 @@ class Comoments:
         factor = np.vstack([(axes * np.sqrt(_above_rounding(values))).T, np.sqrt(self.rows) * self.left_mean])
         return np.linalg.svd(factor, compute_uv=False)
 
-    def root(self) -> np.ndarray:
-        """The symmetric square root of the covariance. Only for a scatter matrix."""
-        values, axes = np.linalg.eigh(self.products / max(self.rows - 1, 1))
-        return (axes * np.sqrt(_above_rounding(values))) @ axes.T
 
-
-def _centred(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _centred(rows: np.ndarray, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and the centred rows, with room for `spare` more."""
     if not len(rows):
         return np.zeros(rows.shape[1]), rows.astype(np.float64)
-    centred = np.subtract(rows, rows[0], dtype=np.float64)  # equal rows then give exact zeros
-    shift = centred.mean(axis=0)
-    centred -= shift
+    centred = np.empty((len(rows) + spare, rows.shape[1]))
+    own = np.subtract(rows, rows[0], out=centred[: len(rows)], dtype=np.float64)  # equal rows then give exact zeros
+    own -= (shift := own.mean(axis=0))
     return rows[0] + shift, centred
 
 

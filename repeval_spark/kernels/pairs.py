@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import lifted, mirrored, runs, spans, squared_distances, squared_norms
+from repeval_spark.kernels.arrays import lifted, mirrored, runs, shortened, spans, squared_distances, squared_norms
 from repeval_spark.kernels.moments import GroupMoments
 from repeval_spark.kernels.silhouettes import silhouette
 
@@ -73,23 +73,22 @@ def distance_sums(
     codes: np.ndarray,
     moments: GroupMoments,
     dtype: type,
+    known: DistanceSums | None = None,
 ) -> DistanceSums:
-    """`queries` must be sorted by cluster."""
+    """`queries` must be sorted by cluster. The sums are added to those `known`."""
     order = np.argsort(codes, kind="stable")
     points, codes = points[order], codes[order]
-    total, origin, waiting = (
-        DistanceSums(np.zeros((len(moments.sizes), len(queries))), np.inf, 0.0),
-        moments.centre,
-        np.arange(len(queries)),
-    )
+    total = DistanceSums(np.zeros((len(moments.sizes), len(queries))), np.inf, 0.0)
+    total, waiting = total + known if known else total, np.arange(len(queries))
+    origin = shortened(moments.centre, np.sqrt(moments.variances[moments.filled].min()))
     # Even float64 products blur a cluster that lies far from the origin, as all do once one far row has moved it.
     while len(waiting):
         sharp = ((moments.variances == 0) | (moments.variances > 1e-6 * squared_norms(moments.means - origin)))[
             query_codes[waiting]
         ]
         if len(now := waiting[sharp]):
-            part = _sums_about(origin, queries[now], query_codes[now], points, codes, moments, dtype)
-            total.sums[:, now] = part.sums
+            part = _sums_about(origin, queries[now], query_codes[now], points, codes, moments, dtype, total)
+            total.sums[:, now] += part.sums
             total += replace(part, sums=np.zeros(1))
         if len(waiting := waiting[~sharp]):
             origin = moments.means[query_codes[waiting[0]]]
@@ -104,11 +103,12 @@ def _sums_about(
     codes: np.ndarray,
     moments: GroupMoments,
     dtype: type,
+    known: DistanceSums,
 ) -> DistanceSums:
     scale = 1 / (np.sqrt((moments.within + moments.between) / moments.rows) or 1.0)
     left = lifted(points, origin, scale, dtype)
     sums = np.zeros((len(moments.sizes), len(queries)))
-    between, within = np.inf, 0.0
+    between, within = known.nearest_between, known.farthest_within
     for batch in spans(len(queries), 2_048):
         chosen, own = queries[batch], query_codes[batch]
         right = mirrored(lifted(chosen, origin, scale, dtype))
@@ -122,13 +122,15 @@ def _sums_about(
                 np.maximum(widest[mine], tile[rows, mine].max(axis=0), out=widest[mine])
                 tile[rows, mine] = np.inf
             np.minimum(closest, tile.min(axis=0), out=closest)
+        slack = 1e-4 * (right[:, -1] + widest**2 + closest.clip(max=1e15) ** 2)  # far more than any rounding
         for query in np.argsort(closest)[:_CANDIDATES]:
-            gaps = _gaps(chosen[query], right[query], points, left, codes != own[query], 1)
-            between = min(between, gaps.min(initial=np.inf))
+            if closest[query] ** 2 - slack[query] < between * scale**2:
+                gaps = _gaps(chosen[query], right[query], points, left, codes != own[query], 1)
+                between = min(between, gaps.min(initial=np.inf))
         for query in np.argsort(-widest)[:_CANDIDATES]:
-            within = max(
-                within, _gaps(chosen[query], right[query], points, left, codes == own[query], -1).max(initial=0)
-            )
+            if widest[query] ** 2 + slack[query] > within * scale**2:
+                gaps = _gaps(chosen[query], right[query], points, left, codes == own[query], -1)
+                within = max(within, gaps.max(initial=0))
     return DistanceSums(sums / scale, between, within)
 
 

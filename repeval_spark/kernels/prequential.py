@@ -24,13 +24,18 @@ def prequential_hits(points: np.ndarray, codes: np.ndarray, neighbors: int) -> n
     return vote(codes[index], gaps) == codes[1:]
 
 
-def holdout_hits(points: np.ndarray, codes: np.ndarray, neighbors: int) -> np.ndarray:
-    """For each row of the second half, whether the first half predicts its cluster."""
+def both_hits(points: np.ndarray, codes: np.ndarray, neighbors: int) -> tuple[np.ndarray, np.ndarray]:
+    """`prequential_hits`, and for each row of the second half, whether the first half predicts its cluster."""
     half = len(points) // 2
     if not half:
-        return np.zeros(0, bool)
+        return np.zeros(0, bool), np.zeros(0, bool)
     index, gaps = search(points[half:], points[:half], neighbors)
-    return vote(codes[index], gaps) == codes[half:]
+    held = vote(codes[index], gaps) == codes[half:]
+    own, own_gaps = search(points[half:], points[half:], neighbors, np.arange(len(held)))
+    index, gaps = np.hstack([index, own + half]), np.hstack([gaps, own_gaps])
+    best = np.argsort(gaps, axis=1, kind="stable")[:, :neighbors]
+    later = vote(codes[np.take_along_axis(index, best, 1)], np.take_along_axis(gaps, best, 1)) == codes[half:]
+    return np.append(prequential_hits(points[:half], codes[:half], neighbors), later), held
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +49,7 @@ class Chunks:
     @staticmethod
     def of(points: np.ndarray, codes: np.ndarray, neighbors: int, steps: np.ndarray) -> Chunks:
         """One chunk, in order. `steps` are the ascending positions at which the curve's stretches end."""
-        hits, held = prequential_hits(points, codes, neighbors), holdout_hits(points, codes, neighbors)
+        hits, held = both_hits(points, codes, neighbors)
         stretch = np.searchsorted(steps[:-1], np.arange(2, len(points) + 1))
         curve = np.column_stack([np.bincount(stretch, weights, len(steps)) for weights in (hits, None)])
         return Chunks(np.array([[hits.sum(), len(hits)]]), np.array([[held.sum(), len(held)]]), curve.astype(int))

@@ -10,6 +10,7 @@ import numpy as np
 
 from repeval_spark.kernels.arrays import rank_within
 from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.hashing import TOP
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,27 @@ class StratifiedSample:
         kept = order[(np.arange(len(order)) < overall) | (rank_within(strata[order]) < each)]
         rows = block.bare().take(kept)
         return StratifiedSample(strata[kept], rows, overall, each)
+
+    def fewer(self, overall: int) -> StratifiedSample:
+        return StratifiedSample.of(self.rows, self.strata, min(overall, self.overall), self.each)
+
+    def updated(self, block: Block, strata: np.ndarray) -> StratifiedSample:
+        """The same as adding the block's own sample, but it copies only the few rows that get in."""
+        draws, most = (
+            self.rows.draw("queries"),
+            np.full(max(strata.max(initial=0), self.strata.max(initial=0)) + 1, TOP, np.uint64),
+        )
+        last = rank_within(self.strata) == self.each - 1
+        most[self.strata[last]] = draws[last]
+        overall = (
+            np.uint64(0)
+            if not self.overall
+            else draws[self.overall - 1]
+            if len(draws) >= self.overall
+            else np.uint64(TOP)
+        )
+        chosen = block.draw("queries") <= np.maximum(most[strata] * np.uint64(self.each > 0), overall)
+        return self + StratifiedSample(strata[chosen], block.bare().take(chosen), self.overall, self.each)
 
     def __add__(self, other: StratifiedSample) -> StratifiedSample:
         strata = np.concatenate([self.strata, other.strata])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from repeval_spark.clustering.refining import Measured, whole
+from repeval_spark.clustering.refining import QUERIES, Measured, whole
 from repeval_spark.engine import Fold, Scan, Slicing, Steps, Table, summary
 from repeval_spark.kernels import silhouettes as closed
 from repeval_spark.kernels.arrays import group_sums
@@ -20,6 +20,8 @@ from repeval_spark.kernels.strata import GroupMeans
 from repeval_spark.options.settings import Settings
 
 _SCORING = "scores the clusters"
+_WANTED_ERROR = 0.0003  # of the silhouette
+_LEAST_QUERIES = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,24 +80,29 @@ def cluster_unit_sums(clustered_table: Table, measured: Measured) -> Steps[Direc
 
 @summary(doing="measures sampled rows against all rows")
 def pair_scores(
-    clustered_table: Table, measured: Measured, precise: bool, sample: Block
+    clustered_table: Table, measured: Measured, precise: bool, every_pair: bool, pilot: Callable[[], Block]
 ) -> Steps[dict[Slicing | None, Scored]]:
     """By what the rows were sampled from: the clusters (None), or a slicing. Empty with fewer than two clusters."""
     moments = measured.moments
     if len(moments.filled) < 2:
         return {}
-    if rows := whole(clustered_table):
+    if rows := whole(clustered_table, every_pair):
         rows = rows.assigned()
         rows = rows.take(np.argsort(rows.clusters(), kind="stable"))
         dtype = np.float64 if precise else precision_for(moments)
         return {None: Scored(rows, all_pairs(rows.points, rows.clusters(), moments, dtype))}
-    orders = {by: np.argsort(each.rows.clusters(), kind="stable") for by, each in measured.queries.items()}
-    queries = {by: measured.queries[by].rows.take(order) for by, order in orders.items()}
+    samples = {**measured.queries, None: measured.queries[None].fewer(_queries_needed(pilot()))}
+    orders = {by: np.argsort(each.rows.clusters(), kind="stable") for by, each in samples.items()}
+    queries = {by: samples[by].rows.take(order) for by, order in orders.items()}
     found = yield Scan(
-        clustered_table, {by: Fold(partial(_distance_sums, moments, rows)) for by, rows in queries.items()}
+        clustered_table,
+        {
+            by: Fold(partial(_distance_sums, moments, rows, None), update=partial(_distance_sums, moments, rows))
+            for by, rows in queries.items()
+        },
     )
     return {
-        by: Scored(rows, PairScores.of(found[by], rows.clusters(), moments), measured.queries[by].strata[orders[by]])
+        by: Scored(rows, PairScores.of(found[by], rows.clusters(), moments), samples[by].strata[orders[by]])
         for by, rows in queries.items()
     }
 
@@ -162,6 +169,18 @@ def extremes(pair_scores: dict[Slicing | None, Scored], settings: Settings) -> E
     return Extremes(between, within, own.strata is None)
 
 
+def _queries_needed(rows: Block) -> int:
+    """From how far the stand-in strays from the silhouette among these rows."""
+    moments = GroupMoments.of(rows.points, rows.clusters(), int(rows.clusters().max(initial=0)) + 1)
+    if len(rows) < 10 * max(len(moments.filled), _LEAST_QUERIES) or len(moments.filled) < 2:
+        return QUERIES
+    asking = rows.head(_LEAST_QUERIES)
+    asking = asking.take(np.argsort(asking.clusters(), kind="stable"))
+    true = PairScores.of(_distance_sums(moments, asking, None, rows), asking.clusters(), moments).silhouettes
+    errors = true - closed.row_scores(asking.points, asking.clusters(), moments)[:, closed.ROOT]
+    return max(_LEAST_QUERIES, 50 * int(errors.var() / _WANTED_ERROR**2 / 50 + 1))
+
+
 def _true_means(
     stand_in: GroupMeans, scored: Scored, true: np.ndarray, codes: np.ndarray, column: int, moments: GroupMoments
 ) -> GroupMeans:
@@ -181,10 +200,10 @@ def _closed_sums(moments: GroupMoments, slicings: Sequence[Slicing], block: Bloc
 
 def _unit_sums(clusters: int, block: Block) -> Directions:
     block = block.assigned()
-    return Directions.of(block.points, block.clusters(), clusters)
+    return Directions.of(block, block.clusters(), clusters)
 
 
-def _distance_sums(moments: GroupMoments, queries: Block, block: Block) -> DistanceSums:
+def _distance_sums(moments: GroupMoments, queries: Block, known: DistanceSums | None, block: Block) -> DistanceSums:
     block = block.assigned()
     dtype = precision_for(moments)
-    return distance_sums(queries.points, queries.clusters(), block.points, block.clusters(), moments, dtype)
+    return distance_sums(queries.points, queries.clusters(), block.points, block.clusters(), moments, dtype, known)

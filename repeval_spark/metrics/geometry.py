@@ -38,12 +38,17 @@ def neighborhoods_of(pool: Block, whole: bool) -> Neighborhoods:
 
 @summary(doing="sums the vectors and their products")
 def scatter_matrix(table: Table) -> Steps[Comoments]:
-    return (yield Scan(table, Fold(lambda block: Comoments.of(block.vectors))))
+    fold = Fold(
+        lambda block: Comoments.of(block.vectors),
+        update=lambda found, block: found.updated(block.vectors),
+        least_rows=8 * table.dimension,
+    )
+    return (yield Scan(table, fold))
 
 
 @summary(doing="sums the vectors and their products")
 def unit_sum(table: Table) -> Steps[Directions]:
-    return (yield Scan(table, Fold(lambda block: Directions.of(block.vectors, np.zeros(len(block), np.intp), 1))))
+    return (yield Scan(table, Fold(lambda block: Directions.of(block, np.zeros(len(block), np.intp), 1))))
 
 
 @summary

@@ -1,8 +1,8 @@
 """Group `learnability`: how easily a nearest-neighbour learner picks up the clusters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, count, estimate, exact, mean_error, share, undefined
 
 _TRIVIAL = "there are fewer than two clusters"
-_SCORED_ROWS = 250_000  # a share of this many rows has a standard error of at most 0.001
+_CHUNKED_ERROR, _GLOBAL_ERROR = 0.001, 0.016  # the standard errors that are wanted
+_LEAST_CHUNKS = 3
+_LEAST_QUERIES = 200
 _DOING = "predicts clusters from neighbours"
 
 
@@ -28,14 +30,33 @@ def chunk_count(rows: int, chunk_rows: int) -> int:
     return max(1, round(rows / chunk_rows))
 
 
+@summary
+def hit_variance(pilot: Callable[[], Block], settings: Settings) -> Callable[[], float]:
+    """At most that of one prediction. A learner with more rows to go on only gets surer."""
+
+    def variance() -> float:
+        rows = pilot().head(settings.chunk_rows // 2)
+        if len(rows) < _LEAST_QUERIES:
+            return 0.25
+        hits = prequential_hits(rows.points, rows.clusters(), settings.neighbors)[len(rows) // 2 :]
+        misses = min((np.count_nonzero(~hits) + 2) / len(hits), 0.5)
+        return misses * (1 - misses)
+
+    return cache(variance)
+
+
 @summary(doing=_DOING)
-def chunked_knn(clustered_table: Table, partition: Partition, settings: Settings) -> Steps[Learning]:
+def chunked_knn(
+    clustered_table: Table, partition: Partition, settings: Settings, hit_variance: Callable[[], float]
+) -> Steps[Learning]:
     """Rows are dealt into chunks, and taken in key order."""
     chunks = chunk_count(partition.rows, settings.chunk_rows)
     size = round(partition.rows / chunks)
     limits.require_sample("chunk_rows", min(size, settings.chunk_rows), clustered_table.dimension)
     steps = np.array([*(step for step in 8 * 2 ** np.arange(20) if step < 0.75 * size), size])
-    scored = min(chunks, -(-_SCORED_ROWS // max(size, 1)))
+    scored = chunks
+    if chunks > _LEAST_CHUNKS:
+        scored = int(np.clip(np.ceil(hit_variance() / _CHUNKED_ERROR**2 / size), _LEAST_CHUNKS, chunks))
     score = partial(_score_chunk, settings.neighbors, steps)
     part = Exchange(partial(_pick, chunks, scored), partial(deal_blocks, chunks, "chunk"), score, min(scored, 32))
     nothing = Chunks(np.zeros((0, 2), int), np.zeros((0, 2), int), np.zeros((len(steps), 2), int))
@@ -49,12 +70,14 @@ def global_knn(
     measured: Measured,
     settings: Settings,
     subject: Subject,
-    sample: Block,
+    every_pair: bool,
+    hit_variance: Callable[[], float],
 ) -> Steps[Sequence]:
     if partition.count < 2:
         return Sequence(0, 0, partition.rows)
-    if not (rows := whole(clustered_table)):
-        queries = _in_order([measured.queries[None].rows.head(QUERIES)])  # so that each tile skips its later rows
+    if not (rows := whole(clustered_table, every_pair)):
+        wanted = min(max(int(hit_variance() / _GLOBAL_ERROR**2), _LEAST_QUERIES), QUERIES)
+        queries = _in_order([measured.queries[None].rows.head(wanted)])  # so that each tile skips its later rows
         earlier = yield Scan(clustered_table, Fold(partial(_earlier, queries, settings.neighbors)))
         hits = (vote(earlier.codes[:, :, 0], earlier.squared) == queries.clusters())[np.isfinite(earlier.squared[:, 0])]
     elif "chunked_knn" in subject["needs"] and chunk_count(partition.rows, settings.chunk_rows) == 1:

@@ -19,7 +19,7 @@ from repeval_spark.options.compress import compression
 from repeval_spark.options.dataset import Dataset, checked_source, source_name
 from repeval_spark.options.parsing import number, one_of, option, several, text, whole
 
-# The built-in clusterer, started by MLlib where it can be, or always by scikit-learn; or MLlib's alone.
+# The built-in clusterer, under either of two names; or MLlib's.
 KMEANS = ("kmeans", "sklearn", "mllib")
 PROBES = ("linear", "mlp")
 F = TypeVar("F")
@@ -162,6 +162,10 @@ class Settings:
     @property
     def dot(self) -> bool:
         return self.distance == "dot"
+
+    @property
+    def built_in(self) -> bool:
+        return self.estimator is None and self.clusterer != "mllib"
 
     @property
     def estimator(self) -> Any:

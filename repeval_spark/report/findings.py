@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import repeat
 
-from repeval_spark.kernels.health import Fault, examples, norms_of
+from repeval_spark.kernels.health import Fault, examples
 from repeval_spark.report import change, ranking
 from repeval_spark.report.checks import beats
 from repeval_spark.report.lookup import Lookup, figure
@@ -122,8 +122,7 @@ def _remarks(run: Run, _: Lookup) -> Iterator[str]:
     for side, health in zip((" old", " new") if run.comparing else ("",), run.healths, strict=False):
         if len(far := health.far_rows.head(_NAMED)):
             told = ", ".join(
-                f"{name} ({norm:.3g})"
-                for name, norm in zip(examples(far) or repeat("a row"), norms_of(far), strict=False)
+                f"{name} ({norm:.3g})" for name, norm in zip(examples(far) or repeat("a row"), far.norms, strict=False)
             )
             yield (
                 f"Some{side} vectors are far longer than the usual {health.usual_norm:.3g}, and dominate the figures "

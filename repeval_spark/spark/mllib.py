@@ -28,15 +28,6 @@ _ROW = "repeval_row"
 class SparkPlatform:
     spark: SparkSession
 
-    def kmeans_start(self, sample: Block, k: int, seed: int) -> np.ndarray | None:
-        try:
-            from pyspark.ml.clustering import KMeans
-
-            model = self.fit(KMeans(k=k, seed=seed, solver="block", initSteps=1, maxIter=1), sample)
-            return np.array(model.clusterCenters())
-        except Exception:  # each platform refuses in its own way; the report records which fit was used
-            return None
-
     def kmeans(self, table: Table, origin: np.ndarray, k: int, seed: int) -> np.ndarray:
         from pyspark.ml.clustering import KMeans
 

@@ -23,11 +23,11 @@ from repeval_spark.engine.decode import Decoder, side_column, side_of
 from repeval_spark.errors import InputError
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block, block_rows
-from repeval_spark.options.settings import Settings
-from repeval_spark.spark.direct import Reader, reader_for
 from repeval_spark.metrics.health import Census
+from repeval_spark.options.settings import Settings
 from repeval_spark.spark import wire
 from repeval_spark.spark.arrow_tables import spark_schema
+from repeval_spark.spark.direct import Reader, reader_for
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.vectors import dimension_of
 from repeval_spark.spark.wire import Batches
@@ -73,7 +73,9 @@ class SparkTable:
         exchanges = [replace(part, steps=()) if isinstance(part, Exchange) else None for part in listed]
         # Text can outweigh the vectors, and only the rows that a scan brings back are ever shown.
         unread = [] if any(getattr(part, "shows", False) for part in listed) else ["show"]
-        frame = replace(self, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA, unread)
+        least = max([0, *(part.least_rows for part in listed if isinstance(part, Fold))])
+        most = 2 ** (self.rows // least).bit_length() if least > _LEAST_SHARED_ROWS else 0
+        frame = replace(self, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA, unread, most)
         frame = wire.routed(frame, tasks).mapInArrow(partial(_reduce_task, exchanges), wire.SCHEMA)
         if mergers > 1:
             frame = wire.routed(frame, 1).mapInArrow(partial(_merge_task, exchanges), wire.SCHEMA)
@@ -84,11 +86,11 @@ class SparkTable:
                 raise source_changed()
         return found
 
-    def emit(self, task: Task, schema: Any, unread: Sequence[str] = ()) -> DataFrame:
+    def emit(self, task: Task, schema: Any, unread: Sequence[str] = (), most_tasks: int = 0) -> DataFrame:
         """The DataFrame of what `task` makes of each partition's blocks."""
         frame = self.frame if self.reader.frame is None else self.reader.frame
         run = partial(_run_on_batches, task, self.reader.stored, self.decoder, self.steps)
-        return frame.drop(*unread).mapInArrow(run, schema)
+        return (frame.coalesce(most_tasks) if most_tasks else frame).drop(*unread).mapInArrow(run, schema)
 
     def mapped(self, step: Step, dimension: int | None = None) -> SparkTable:
         changed = {"resized": dimension, "guessed": False} if dimension else {}
@@ -141,7 +143,9 @@ def open_table(
         if each.name.startswith(("id", "time", "label", "cluster", "slice_", "show"))
     }
     decoder = Decoder(dimensions, settings.cosine, settings.seed, not census.unique_ids)
-    table = SparkTable(rows.frame, rows.origin, decoder, census.rows, fields, None if rows.pinned else set(), guess, reader=reader)
+    table = SparkTable(
+        rows.frame, rows.origin, decoder, census.rows, fields, None if rows.pinned else set(), guess, reader=reader
+    )
     return table.loaded() if small else table
 
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from repeval_spark import limits, progress
 from repeval_spark.clustering import fitting
 from repeval_spark.clustering.fitting import Fitted
-from repeval_spark.engine import Labels, MemoryTable, Missing, Subject, Summary, measure
+from repeval_spark.engine import Labels, MemoryTable, Missing, Subject, Summary, measure, side_by_side
 from repeval_spark.errors import InputError
 from repeval_spark.kernels import hashing
-from repeval_spark.kernels.arrays import far_rows
+from repeval_spark.kernels.arrays import far_rows, frame_of, lifted
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts
-from repeval_spark.kernels.moments import Comoments
 from repeval_spark.metrics import METRICS, Metric, apply, needs_of
 from repeval_spark.metrics.geometry import neighborhoods_of
 from repeval_spark.metrics.learnability import chunk_count
@@ -29,6 +29,7 @@ from repeval_spark.results import Result, widened
 DRAWS = 3
 _LEAST_ROWS = 10_000
 _MOST_CELLS = 4_000_000
+_FLAT = 1e-5  # a variance below this share of the mean one is rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +40,19 @@ class Gaussian:
     @cached_property
     def _shape(self) -> tuple[np.ndarray, np.ndarray]:
         points = self.like.head(limits.EXACT_ROWS).points
-        moments = Comoments.of(points[~far_rows(points, len(points) // 100 + 1)])
-        return moments.left_mean, moments.root().astype(np.float32)
+        points = points[~far_rows(points, len(points) // 100 + 1)]
+        mean, scale = points.mean(axis=0, dtype=np.float64), frame_of(points)[1]
+        centred = lifted(points, mean, scale, np.float32)[:, :-2]
+        # Cholesky's, with pivots: it takes a singular covariance, and a thirtieth of the time of the axes.
+        factor, order, rank, _ = lapack.dpstrf(
+            (centred.T @ centred).astype(np.float64) / max(len(points) - 1, 1), tol=_FLAT * np.mean(centred**2)
+        )
+        return mean, (np.triu(factor)[:rank, np.argsort(order)] / scale).astype(np.float32)
 
     def draw(self, rows: int, *purpose: object) -> Block:
         mean, root = self._shape
         rng = np.random.default_rng(hashing.salt("baseline", self.seed, *purpose))
-        vectors = (rng.standard_normal((rows, len(mean)), np.float32) @ root).astype(
+        vectors = (rng.standard_normal((rows, len(root)), np.float32) @ root).astype(
             self.like.vectors.dtype, copy=False
         )
         vectors += mean
@@ -115,8 +122,9 @@ def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
     if not chosen:
         return []
     progress.step("Scoring the random baseline")
-    gaussian, draws = Gaussian(sample, settings.seed), []
-    for draw in range(DRAWS):
+    gaussian = Gaussian(sample, settings.seed)
+
+    def scored(draw: int) -> list[Result]:
         own: dict[str, Callable[..., Any]] = {
             "table": lambda repeat: MemoryTable(gaussian.beside(rows, repeat)),
             "neighborhoods": lambda repeat: neighborhoods_of(
@@ -130,11 +138,18 @@ def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
             own["fitted"] = lambda repeat: _as_if_larger(real, gaussian, rows, total, repeat)
         given = {name: Summary.of(make) for name, make in own.items()}
         random = in_memory(
-            real, needs_of(chosen), settings=replace(settings, chunk_rows=chunk), k=k, repeat=draw, **given
+            real,
+            needs_of(chosen),
+            settings=replace(settings, chunk_rows=chunk),
+            k=k,
+            repeat=draw,
+            every_pair=rows == total,
+            **given,
         )
         measure([random])
-        draws.append(apply(chosen, random.known))
-    return averaged(draws)
+        return apply(chosen, random.known)
+
+    return averaged(side_by_side(scored, range(DRAWS), settings.built_in))
 
 
 def _as_if_larger(real: Subject, gaussian: Gaussian, rows: int, total: int, draw: int) -> Fitted:

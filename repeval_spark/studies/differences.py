@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from repeval_spark import progress
-from repeval_spark.engine import MemoryTable, Subject, measure
+from repeval_spark import limits, progress
+from repeval_spark.engine import MemoryTable, Subject, measure, side_by_side
 from repeval_spark.errors import InputError
 from repeval_spark.metrics import GROUPS, METRICS, Metric, needs_of
 from repeval_spark.metrics.probe import Curves, from_terms, paired_terms
@@ -28,7 +29,9 @@ def on_halves(subjects: Sequence[Subject], metrics: Sequence[Metric]) -> list[li
     if metrics:
         progress.step("Estimating the errors of the differences")
         with suppress(InputError):  # half of the rows are too few for this k
-            return [[_on_half(each, metrics, repeat + 1) for repeat in range(REPLICATES)] for each in subjects]
+            halves = [(each, metrics, repeat + 1) for each in subjects for repeat in range(REPLICATES)]
+            found = side_by_side(lambda half: _on_half(*half), halves, subjects[0]["settings"].built_in)
+            return [found[at : at + REPLICATES] for at in range(0, len(found), REPLICATES)]
     return [[] for _ in subjects]
 
 
@@ -76,7 +79,10 @@ def _on_half(side: Subject, metrics: Sequence[Metric], repeat: int) -> dict[Plac
     # A sample of a large table with sparse labels has a row or two in a cluster, and so always looks pure.
     if side.get("labelled") and table.non_null("label") < min(0.3 * side["labelled"], max(200, 5 * (k or 1))):
         metrics = [each for each in metrics if "label" not in GROUPS[each.group].requires]
-    shared = {name: side[name] for name in ("roles", "platform", "labels", "slicings") if name in side.known}
+    shared: dict[str, Any] = {
+        name: side[name] for name in ("roles", "platform", "labels", "slicings") if name in side.known
+    }
+    shared |= {"precise": False, "every_pair": side["usable"] <= limits.EXACT_ROWS}
     settings = replace(side["settings"], k=(k,) if k else None)
     subject = Subject(
         needs_of(metrics, bool(side["roles"].slices)), table=table, settings=settings, repeat=repeat, **shared

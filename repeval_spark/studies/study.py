@@ -150,7 +150,7 @@ def carry_out(study: Study) -> Report:
         maps={} if study.ranking else views.maps_of(subjects),
         models=tuple(subjects) if study.ranking else (),
         timelines=[(side.timeline, side.timeline.outside(side.census.read)) for side in own_sides if side.timeline],
-        reader=reader and str(reader),
+        reader=str(reader) if reader else None,
         contradicted=views.contradicted(last),
         remarks=[
             *_unlabelled(last, sides),
@@ -164,7 +164,9 @@ def carry_out(study: Study) -> Report:
     return report
 
 
-def _measured(study: Study, sides: Sides, saved: SavedCentres, reader: Reader | None, guess: bool) -> tuple[Subjects, Sequence[Metric]]:
+def _measured(
+    study: Study, sides: Sides, saved: SavedCentres, reader: Reader | None, guess: bool
+) -> tuple[Subjects, Sequence[Metric]]:
     settings, metrics, first = study.working, study.metrics, next(iter(study.roles.values()))
     if not first.has("vector"):
         counts, labels = counting.without_vectors(sides.rows)
@@ -173,7 +175,7 @@ def _measured(study: Study, sides: Sides, saved: SavedCentres, reader: Reader | 
     rows = sides.rows
     table = open_table(rows, sides.census, settings, guess, reader)
     table = table.mapped(similarity.with_origin) if "neighbor_lists" in study.also else table
-    shared: dict[str, Any] = {"platform": SparkPlatform(rows.spark), "mllib_start": study.alone, "saved_centres": saved}
+    shared: dict[str, Any] = {"platform": SparkPlatform(rows.spark), "saved_centres": saved}
     # What all sides share is looked up once. It reads no vectors, and says which metrics apply.
     scout = study.subject(first, metrics, table=table, **shared)
     measure([scout], early := [name for name in ("labels", "slicings") if name in scout["needs"]])

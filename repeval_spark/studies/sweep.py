@@ -7,7 +7,7 @@ import numpy as np
 
 from repeval_spark import progress
 from repeval_spark.clustering.choosing import set_k
-from repeval_spark.engine import MemoryTable, Roles, Steps, Subject, Table, measure, summary
+from repeval_spark.engine import MemoryTable, Roles, Steps, Subject, Table, measure, side_by_side, summary
 from repeval_spark.kernels.block import Block
 from repeval_spark.metrics import METRICS, Metric, apply, needs_of
 from repeval_spark.metrics.registry import named
@@ -45,8 +45,10 @@ def suggestion(subject: Subject, sample: Block, usable: int, roles: Roles, setti
         rows = [apply([METRICS["silhouette_squared"]], each.known)[0] for each in scored]
         return unexplained, [replace(row, scope="k", key=str(k)) for k, row in zip(ks, rows, strict=True)]
 
-    real, silhouettes = scores(sample, 0)
-    draws = [scores(gaussian.draw(len(sample), draw), draw) for draw in range(DRAWS)]
+    def scored(draw: int | None) -> tuple[np.ndarray, list[Result]]:
+        return scores(sample, 0) if draw is None else scores(gaussian.draw(len(sample), draw), draw)
+
+    (real, silhouettes), *draws = side_by_side(scored, [None, *range(DRAWS)], settings.built_in)
     random = averaged([rows for _, rows in draws])
     with np.errstate(invalid="ignore"):
         gaps = np.array([each for each, _ in draws]) - real  # infinite where k clusters fit the data exactly

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from repeval_spark.clustering import fitting
 from repeval_spark.clustering.fitting import Fitted
-from repeval_spark.engine import MemoryTable, Message, Subject, Table
+from repeval_spark.engine import MemoryTable, Message, Subject, Table, side_by_side
 from repeval_spark.engine.decode import list_array
 from repeval_spark.errors import TooFewRows
 from repeval_spark.kernels.arrays import members, squared_norms
@@ -72,7 +72,11 @@ class Period:
                 fitting.fit_in_mllib(self.platform, side.table, side.sample, self.k, self.settings, each)
                 for each in repeats[:2]
             ]
-        return [fitting.fit(self.platform, self.side.sample, self.k, self.settings, repeat) for repeat in repeats]
+        return side_by_side(
+            partial(fitting.fit, self.platform, self.side.sample, self.k, self.settings),
+            repeats,
+            self.settings.built_in,
+        )
 
     @cached_property
     def training_fits(self) -> list[Fitted]:

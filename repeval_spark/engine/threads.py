@@ -1,0 +1,30 @@
+"""Independent pieces of the driver's work, side by side. NumPy and Spark's client both let other threads run."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_MOST = 4  # each holds a sample and its copies
+_NAME = "repeval"
+
+
+def side_by_side(work: Callable[[A], B], items: Iterable[A], safe: bool = True) -> list[B]:
+    """They share BLAS's threads. Work that is not `safe`, as a user's may not be, takes turns."""
+    items = list(items)
+    if not safe or len(items) < 2 or threading.current_thread().name.startswith(_NAME):
+        return list(map(work, items))
+    blas = ThreadpoolController().select(user_api="blas")
+    cores = max((each["num_threads"] for each in blas.info()), default=1)
+    threads = min(max(cores, 2), _MOST, len(items))
+    pool = ThreadPoolExecutor(threads, _NAME)
+    try:
+        with blas.limit(limits=max(cores // threads, 1)):
+            return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
