@@ -18,4 +18,3 @@ from repeval_spark.engine.roles import Roles
 from repeval_spark.engine.scan import Exchange, Fold, Message, Part, Parts, Step, through
 from repeval_spark.engine.slices import Slicing, too_many_slices
 from repeval_spark.engine.table import MemoryTable, Table
-from repeval_spark.engine.threads import side_by_side

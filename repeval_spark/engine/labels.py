@@ -76,10 +76,13 @@ def class_sizes(table: Table, labels: Labels) -> Steps[Counter[str]]:
 
 
 @summary(doing="draws a labelled sample")
-def labelled_sample(table: Table, settings: Settings, needs: frozenset[str]) -> Steps[Block]:
+def labelled_sample(table: Table, settings: Settings, needs: frozenset[str], subject: Subject) -> Steps[Block]:
     limits.require_sample("probe_rows", min(settings.probe_rows, table.rows), table.dimension)
     rows = max(settings.probe_rows * ("curves" in needs), limits.EXACT_ROWS * ("rankings" in needs))
-    return (yield from drawn(table.mapped(with_label), rows or settings.probe_rows, table.non_null("label")))
+    rows, among = rows or settings.probe_rows, table.non_null("label")
+    if among == table.rows and "sample" in needs and rows <= limits.EXACT_ROWS:
+        return (yield [(subject, "sample")])[0].head(rows)
+    return (yield from drawn(table.mapped(with_label), rows, among))
 
 
 def with_label(block: Block) -> Block:

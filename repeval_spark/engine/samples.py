@@ -40,7 +40,7 @@ def _sampler(rows: int, among: int, dimension: int) -> Exchange:
     chance = min(1.0, (1.02 * rows + 6 * np.sqrt(rows) + 10) / max(among, 1))
     groups = 1 + min(rows, among) // limits.rows_within(64 * limits.MB, dimension)
     pick = partial(_pick, np.uint64(min(int(chance * 2**64), hashing.TOP)))
-    return Exchange(pick, partial(deal_blocks, groups, "gather"), _listed, groups, shows=True)
+    return Exchange(pick, partial(deal_blocks, groups, "gather"), _listed, groups, light=True, shows=True)
 
 
 def _pick(threshold: np.uint64, block: Block) -> Block:

@@ -35,6 +35,7 @@ class Exchange:
     summarise: Callable[[list[Any]], Any]  # all the pieces of one group; summaries merge with +
     groups: int
     steps: tuple[Step, ...] = ()
+    light: bool = False  # whether it is small and quick enough for the driver, where the table is not large
     shows: bool = False  # whether it wants the `show` column
 
 
@@ -89,6 +90,12 @@ def reduced(parts: Sequence[Part | None], messages: Iterable[Message]) -> Iterat
     for (_, index), group in groupby(messages, key=lambda message: message[:2]):
         part, contents = parts[index], (message.content for message in group)
         yield Message(0, index, part.summarise(list(contents)) if isinstance(part, Exchange) else reduce(add, contents))
+
+
+def merged(parts: Parts, messages: Iterable[Message]) -> dict[Any, Any]:
+    """A scan's results from all its tasks' messages, in one process."""
+    ordered = sorted(messages, key=lambda message: message[:2])
+    return totals(list(parts), reduced(list(parts.values()), ordered))
 
 
 def totals(names: Sequence[Hashable], messages: Iterable[Message]) -> dict[Any, Any]:

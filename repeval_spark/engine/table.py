@@ -74,9 +74,7 @@ class MemoryTable:
         return self.block.pieces(block_rows(self.dimension))
 
     def scan(self, parts: Parts) -> dict[Any, Any]:
-        listed = list(parts.values())
-        messages = sorted(scan.mapped(listed, self.blocks(), 0), key=lambda message: message[:2])
-        return scan.totals(list(parts), scan.reduced(listed, messages))
+        return scan.merged(parts, scan.mapped(list(parts.values()), self.blocks(), 0))
 
     def mapped(self, step: Step, dimension: int | None = None) -> MemoryTable:
         return replace(self, block=step(self.block))

@@ -29,7 +29,7 @@ _VANISHED = 0.1
 _MOVED_AUC = 0.7
 _SPLIT_GAIN = 0.2
 _REFERENCES = 20_000  # the distance test measures both samples against these training rows
-_QUERIES = 300  # a cluster; enough to see an AUC of 0.7 at any level used
+_QUERIES = 150  # a cluster; enough to see an AUC of 0.7 at any level used
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from scipy import special
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import far_rows, rank_within, squared_norms
 from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.threads import side_by_side
 
 VOTERS = 20
 OUTLIER_NEIGHBORS = 10
@@ -71,10 +72,13 @@ class FoldedProbe:
         scale = np.sqrt(squared_norms(sample.points[kept] - origin).mean()) or 1.0
         rows, folds = ((sample.points[kept] - origin) / scale).astype(np.float32), _folds(sample)[kept]
         weights, offsets = np.zeros((_FOLDS, sample.dimension, classes)), np.zeros((_FOLDS, classes))
-        for fold in (fold for fold in range(_FOLDS) if len(np.unique(labels[kept][folds != fold])) > 1):
-            model = LogisticRegression(C=10, max_iter=300, tol=2e-4).fit(
-                rows[folds != fold], labels[kept][folds != fold]
-            )
+        labels = labels[kept]
+
+        def fit(fold: int) -> LogisticRegression:
+            return LogisticRegression(C=10, max_iter=300, tol=2e-4).fit(rows[folds != fold], labels[folds != fold])
+
+        learnable = [fold for fold in range(_FOLDS) if len(np.unique(labels[folds != fold])) > 1]
+        for fold, model in zip(learnable, side_by_side(fit, learnable), strict=True):
             offsets[fold] = -1e4
             offsets[fold, model.classes_[0]] = 0
             seen = model.classes_[-len(model.coef_) :]  # of two classes, only the second has weights

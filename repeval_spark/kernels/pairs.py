@@ -9,6 +9,7 @@ import numpy as np
 from repeval_spark.kernels.arrays import lifted, mirrored, runs, shortened, spans, squared_distances, squared_norms
 from repeval_spark.kernels.moments import GroupMoments
 from repeval_spark.kernels.silhouettes import silhouette
+from repeval_spark.kernels.threads import side_by_side
 
 _TILE = 2**19
 _CANDIDATES = 8  # pairs in a tile that are measured again before one is called the nearest or the farthest
@@ -76,8 +77,9 @@ def distance_sums(
     known: DistanceSums | None = None,
 ) -> DistanceSums:
     """`queries` must be sorted by cluster. The sums are added to those `known`."""
-    order = np.argsort(codes, kind="stable")
-    points, codes = points[order], codes[order]
+    if np.any(np.diff(codes) < 0):
+        order = np.argsort(codes, kind="stable")
+        points, codes = points[order], codes[order]
     total = DistanceSums(np.zeros((len(moments.sizes), len(queries))), np.inf, 0.0)
     total, waiting = total + known if known else total, np.arange(len(queries))
     origin = shortened(moments.centre, np.sqrt(moments.variances[moments.filled].min()))
@@ -146,8 +148,10 @@ def _gaps(
 
 def all_pairs(points: np.ndarray, codes: np.ndarray, moments: GroupMoments, dtype: type) -> PairScores:
     """Every row against every row. `points` must be sorted by cluster."""
-    parts = [
-        PairScores.of(distance_sums(points[part], codes[part], points, codes, moments, dtype), codes[part], moments)
-        for part in spans(len(points), 2_048)
-    ]
+
+    def scored(part: slice) -> PairScores:
+        sums = distance_sums(points[part], codes[part], points, codes, moments, dtype)
+        return PairScores.of(sums, codes[part], moments)
+
+    parts = side_by_side(scored, spans(len(points), 2_048))
     return sum(parts[1:], parts[0])

@@ -8,6 +8,7 @@ from repeval_spark.kernels import hashing
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.probes import standardised
 from repeval_spark.kernels.search import nearest
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.results import Result, estimate, undefined
 
 _ROWS = 5_000
@@ -23,11 +24,14 @@ def shift_auc(training: Block, twin: Block) -> Result:
     first = hashing.deal(hashing.content_hash(both.vectors), 2, "shift") == 0
     if min(np.count_nonzero((first == fold) & (is_twin == side)) for fold in (0, 1) for side in (0, 1)) < 3:
         return undefined("too few distinct vectors", 2 * rows)
-    points, areas = standardised(both.points), []
-    for fit in (first, ~first):
+    points = standardised(both.points)
+
+    def area(fit: np.ndarray) -> float:
         linear = LogisticRegression(max_iter=200).fit(points[fit], is_twin[fit]).decision_function(points[~fit])
         voters = min(_VOTERS, int(fit.sum()))
         votes = is_twin[fit][nearest(points[~fit], points[fit], voters)].sum(axis=1)
-        areas.append(roc_auc_score(is_twin[~fit], linear + np.log((votes + 8) / (voters - votes + 8))))
+        return roc_auc_score(is_twin[~fit], linear + np.log((votes + 8) / (voters - votes + 8)))
+
+    areas = side_by_side(area, (first, ~first))
     # Hanley and McNeil's error at 0.5 for one fold. The folds train on each other, so they do not count twice.
     return estimate(float(np.mean(areas)), np.sqrt((rows + 1) / (3 * rows**2)), 2 * rows)

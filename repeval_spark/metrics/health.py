@@ -75,7 +75,9 @@ def health_by_slice(table: Table, slicings: Sequence[Slicing]) -> Steps[dict[str
 @summary(doing="counts distinct vectors")
 def distinct(table: Table) -> Steps[int]:
     groups = -(-table.rows // _HASHES_PER_TASK) or 1
-    hashes = Exchange(lambda block: content_hash(block.vectors), partial(_deal_hashes, groups), _count_distinct, groups)
+    hashes = Exchange(
+        lambda block: content_hash(block.vectors), partial(_deal_hashes, groups), _count_distinct, groups, light=True
+    )
     return (yield Scan(table, {0: hashes})).get(0, 0)
 
 

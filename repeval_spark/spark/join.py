@@ -16,6 +16,7 @@ from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.cells import Pairs, Shard
 from repeval_spark.kernels.matches import Matches
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.spark import wire
 from repeval_spark.spark.join_plan import Plan, Side, is_cheap, plan_join
 from repeval_spark.spark.table import emit
@@ -60,6 +61,23 @@ def join(spark: SparkSession, queries: Side, references: Side, recall: float, ta
             return dealt.mapInArrow(partial(_search_task, task), task.schema)
         found = dealt.mapInArrow(partial(_search_task, sent), wire.SCHEMA)
     return wire.routed(found, mergers).mapInArrow(partial(_merge_task, task), task.schema)
+
+
+def join_here(queries: Side, references: Side, recall: float, task: Task) -> list[Any]:
+    """The same search of two sides that are in the driver's memory, which takes less time than sending them."""
+    assert isinstance(queries.table, MemoryTable)
+    assert isinstance(references.table, MemoryTable)
+    cells, rows = plan_join(queries, references, task.k, recall, task.dot).cells, references.table.block
+    own = side_by_side(lambda block: cells.of(block.points), references.table.blocks())
+    shard = Shard.of(_narrowed(task.reference_columns, rows), np.concatenate(own), task.k, task.dot)
+
+    def searched(block: Block) -> list[Any]:
+        return list(_searched(block.changed(codes=cells.probed(block.points)), shard, task))
+
+    pieces = _narrowed(task.query_columns, queries.table.block).pieces(
+        limits.rows_within(_SEARCH_BYTES // 2, rows.dimension)
+    )
+    return [each for found in side_by_side(searched, pieces) for each in found]
 
 
 def _narrowed(names: Sequence[str], block: Block) -> Block:

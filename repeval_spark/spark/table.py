@@ -38,6 +38,7 @@ _PEEK_ROWS = 200
 _LEAST_SHARED_ROWS = 2_000
 _ROWS_PER_MERGER = 20_000_000
 _MOST_TASKS = 2_000
+_DRIVER_MERGES = 2**28  # numbers in a table, up to which a stage of mergers costs more than it spares the driver
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,25 +67,31 @@ class SparkTable:
     def scan(self, parts: Parts) -> dict[Any, Any]:
         parts = {name: replace(part, steps=self.steps + part.steps) for name, part in parts.items()}
         parts |= {} if self.fingerprints is None else {_fingerprint: Fold(_fingerprint)}
-        listed = list(parts.values())
-        mergers = min(-(-self.rows // _ROWS_PER_MERGER), 64) or 1
-        tasks = min(max([mergers, *(part.groups for part in listed if isinstance(part, Exchange))]), _MOST_TASKS)
-        # Mergers need no closure of a fold, which may hold all the centroids.
-        exchanges = [replace(part, steps=()) if isinstance(part, Exchange) else None for part in listed]
-        # Text can outweigh the vectors, and only the rows that a scan brings back are ever shown.
-        unread = [] if any(getattr(part, "shows", False) for part in listed) else ["show"]
-        least = max([0, *(part.least_rows for part in listed if isinstance(part, Fold))])
-        most = 2 ** (self.rows // least).bit_length() if least > _LEAST_SHARED_ROWS else 0
-        frame = replace(self, steps=()).emit(partial(_map_task, listed, mergers), wire.SCHEMA, unread, most)
-        frame = wire.routed(frame, tasks).mapInArrow(partial(_reduce_task, exchanges), wire.SCHEMA)
-        if mergers > 1:
-            frame = wire.routed(frame, 1).mapInArrow(partial(_merge_task, exchanges), wire.SCHEMA)
-        found = scan.totals(list(parts), wire.collected(frame))
+        found = replace(self, steps=())._scanned(parts)
         if self.fingerprints is not None:
             self.fingerprints.add(found.pop(_fingerprint, 0) % 2**64)
             if len(self.fingerprints) > 1:
                 raise source_changed()
         return found
+
+    def _scanned(self, parts: Parts) -> dict[Any, Any]:
+        listed, mergers = list(parts.values()), min(-(-self.rows // _ROWS_PER_MERGER), 64) or 1
+        exchanges = [part for part in listed if isinstance(part, Exchange)]
+        # Text can outweigh the vectors, and only the rows that a scan brings back are ever shown.
+        unread = [] if any(part.shows for part in exchanges) else ["show"]
+        least = max([0, *(part.least_rows for part in listed if isinstance(part, Fold))])
+        most = 2 ** (self.rows // least).bit_length() if least > _LEAST_SHARED_ROWS else 0
+        task, width = partial(_map_task, listed, mergers), sum(self.decoder.dimensions)
+        if all(part.light for part in exchanges) and self.rows * width <= _DRIVER_MERGES and width <= 1_024:
+            return scan.merged(parts, wire.collected(self.emit(task, wire.SCHEMA, unread, min(most or 32, 32))))
+        tasks = min(max([mergers, *(part.groups for part in exchanges)]), _MOST_TASKS)
+        # Mergers need no closure of a fold, which may hold all the centroids.
+        merging = [replace(part, steps=()) if isinstance(part, Exchange) else None for part in listed]
+        frame = wire.routed(self.emit(task, wire.SCHEMA, unread, most), tasks)
+        frame = frame.mapInArrow(partial(_reduce_task, merging), wire.SCHEMA)
+        if mergers > 1:
+            frame = wire.routed(frame, 1).mapInArrow(partial(_merge_task, merging), wire.SCHEMA)
+        return scan.totals(list(parts), wire.collected(frame))
 
     def emit(self, task: Task, schema: Any, unread: Sequence[str] = (), most_tasks: int = 0) -> DataFrame:
         """The DataFrame of what `task` makes of each partition's blocks."""

@@ -13,12 +13,13 @@ from scipy.linalg import lapack
 from repeval_spark import limits, progress
 from repeval_spark.clustering import fitting
 from repeval_spark.clustering.fitting import Fitted
-from repeval_spark.engine import Labels, MemoryTable, Missing, Subject, Summary, measure, side_by_side
+from repeval_spark.engine import Labels, MemoryTable, Missing, Subject, Summary, measure
 from repeval_spark.errors import InputError
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import far_rows, frame_of, lifted
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.metrics import METRICS, Metric, apply, needs_of
 from repeval_spark.metrics.geometry import neighborhoods_of
 from repeval_spark.metrics.learnability import chunk_count

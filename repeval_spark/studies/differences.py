@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from repeval_spark import limits, progress
-from repeval_spark.engine import MemoryTable, Subject, measure, side_by_side
+from repeval_spark.engine import MemoryTable, Subject, measure
 from repeval_spark.errors import InputError
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.metrics import GROUPS, METRICS, Metric, needs_of
 from repeval_spark.metrics.probe import Curves, from_terms, paired_terms
 from repeval_spark.metrics.registry import results_of

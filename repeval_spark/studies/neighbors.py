@@ -14,6 +14,7 @@ from repeval_spark import limits
 from repeval_spark.engine import Table
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels.matches import Matches
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.options import parsing
 from repeval_spark.options.dataset import Dataset, as_dataset
 from repeval_spark.options.settings import Settings
@@ -53,14 +54,13 @@ def nearest_neighbors(
     k = parsing.parse_as("neighbors", neighbors, parsing.whole(1, limits.NEIGHBORS))
     datasets = as_dataset(queries), as_dataset(references)
     spark = session_for(*datasets)
-    rows = [read_rows(spark, replace(data, label=None, cluster=None, join=None, join_on=None)) for data in datasets]
+    bare = (replace(data, label=None, cluster=None, join=None, join_on=None) for data in datasets)
+    rows = side_by_side(partial(read_rows, spark), bare)
     for role, each in zip(("queries", "references"), rows, strict=True):
         if not each.has("id") or not each.has("vector"):
             raise InputError(f"The {role} need an id and an embedding. Set them on their Dataset.")
-    asking, stored = (
-        open_side(with_id_hash(each) if exclude_self else each, role, settings)[0]
-        for each, role in zip(rows, ("queries", "references"), strict=True)
-    )
+    sides = zip((with_id_hash(each) if exclude_self else each for each in rows), ("queries", "references"), strict=True)
+    asking, stored = side_by_side(lambda side: open_side(*side, settings)[0], sides)
     if asking.table.dimension != stored.table.dimension:
         raise InputError(
             f"The queries have {asking.table.dimension} dimensions and the references have {stored.table.dimension}. "
@@ -123,6 +123,11 @@ def open_side(rows: SourceFrame, role: str, settings: Settings) -> tuple[Side, T
         return tables[-1]
 
     try:
-        return join_plan.surveyed(opened, rows.roles(), settings), tables[-1]
+        return join_plan.surveyed(opened, rows.roles(), settings, _whole_if_small), tables[-1]
     except TooFewRows:
         raise InputError(f"None of the {role} has a usable vector. Check {rows.dataset.embedding_name!r}.") from None
+
+
+def _whole_if_small(table: Table) -> int:
+    """Such a side travels with the job, and is not read again."""
+    return table.rows if table.rows <= limits.rows_within(limits.CLOSURE_BYTES // 2, table.dimension) else 0

@@ -7,6 +7,7 @@ from repeval_spark import progress
 from repeval_spark.engine import Missing, Subject
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.metrics import METRICS, Metric, apply
 from repeval_spark.metrics.probe import Curves
 from repeval_spark.options.settings import Settings
@@ -50,15 +51,16 @@ def _fitted(last: Subject, blocks: Mapping[str, Block], settings: Settings, refi
         ),
         last["platform"].spark,
     )
-    curves = {}
-    for variant, block in blocks.items():
-        progress.step("Fitting the probes" + (f" on the {variant} embedding" if len(blocks) > 1 else ""))
-        curves[variant] = fit_curves(spark, split, block.points, settings, refine=refine)
-    if settings.baseline:
-        progress.step("Fitting the probes on random vectors")
+    progress.step("Fitting the probes")
+
+    def fitted(variant: str) -> Curves:
+        if variant in blocks:
+            return fit_curves(spark, split, blocks[variant].points, settings, refine=refine)
         random = Gaussian(sample, settings.seed).draw(len(sample), "probe").points
-        curves["random"] = fit_curves(spark, replace(split, groups={}), random, settings, DRAWS, refine=False)
-    return curves
+        return fit_curves(spark, replace(split, groups={}), random, settings, DRAWS, refine=False)
+
+    variants = [*blocks, *["random"] * settings.baseline]
+    return dict(zip(variants, side_by_side(fitted, variants, spark is not None), strict=True))
 
 
 def probe_results(

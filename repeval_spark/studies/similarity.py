@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from repeval_spark import limits
 from repeval_spark.clustering.fitting import coded_block
-from repeval_spark.engine import Fold, MemoryTable, Scan, Step, Steps, Subject, Table, summary, supplied, through
+from repeval_spark.engine import Fold, MemoryTable, Roles, Scan, Step, Steps, Subject, Table, summary, supplied, through
 from repeval_spark.engine.searching import nearest_rows
 from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import Block
@@ -47,11 +47,14 @@ def with_origin(block: Block) -> Block:
 
 
 @summary(doing="searches for each query's nearest rows")
-def neighbor_lists(checked_table: Table, sample: Block, usable: int, settings: Settings) -> Steps[Lists]:
+def neighbor_lists(checked_table: Table, sample: Block, usable: int, roles: Roles, settings: Settings) -> Steps[Lists]:
     """Of every row, or above 20,000, of sampled rows among all."""
     whole = usable <= limits.EXACT_ROWS
     depth = max(OVERLAP_NEIGHBORS, settings.rescore * settings.at[0] * bool(settings.compress))
-    return (yield from _lists(checked_table, sample, usable if whole else SAMPLED_QUERIES, depth, settings, whole))
+    # Where no verdict and no slice rests on it, a standard error of 0.01 will do.
+    decides = settings.compress or roles.slices or not (roles.has("label") or settings.relevance is not None)
+    queries = usable if whole else SAMPLED_QUERIES if decides else _CROSS_QUERIES
+    return (yield from _lists(checked_table, sample, queries, depth, settings, whole))
 
 
 @summary(doing="searches for each query's nearest rows")

@@ -7,8 +7,9 @@ import numpy as np
 
 from repeval_spark import progress
 from repeval_spark.clustering.choosing import set_k
-from repeval_spark.engine import MemoryTable, Roles, Steps, Subject, Table, measure, side_by_side, summary
+from repeval_spark.engine import MemoryTable, Roles, Steps, Subject, Table, measure, summary
 from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.metrics import METRICS, Metric, apply, needs_of
 from repeval_spark.metrics.registry import named
 from repeval_spark.options.settings import Settings
@@ -78,6 +79,9 @@ def swept(
 ) -> Steps[dict[int, Subject]]:
     """The subject at each k. They share its sample, and each pass."""
     forks = {each: subject if each == k else subject.fork(k=each) for each in settings.k or ()}
+    if settings.built_in and not subject["roles"].has("cluster"):
+        yield [(fork, name) for fork in forks.values() for name in fork.declared("fitted").needs]
+        side_by_side(lambda fork: measure([fork], ["fitted"]), [each for each in forks.values() if each is not subject])
     names = needs_of(each for each in METRICS.values() if _is_swept(each) and set(each.needs) <= subject["needs"])
     yield [(fork, name) for fork in forks.values() for name in names]
     return forks

@@ -11,7 +11,7 @@ import numpy as np
 
 from repeval_spark.clustering import fitting
 from repeval_spark.clustering.fitting import Fitted
-from repeval_spark.engine import MemoryTable, Message, Subject, Table, side_by_side
+from repeval_spark.engine import MemoryTable, Message, Subject, Table
 from repeval_spark.engine.decode import list_array
 from repeval_spark.errors import TooFewRows
 from repeval_spark.kernels.arrays import members, squared_norms
@@ -20,11 +20,12 @@ from repeval_spark.kernels.counts import count_table
 from repeval_spark.kernels.health import id_text
 from repeval_spark.kernels.matches import Matches
 from repeval_spark.kernels.neighbors import Neighbors
+from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.metrics.twin import Agreement, Training
 from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, exact, share
 from repeval_spark.spark import join_plan, wire
-from repeval_spark.spark.join import Task, join
+from repeval_spark.spark.join import Task, join, join_here
 from repeval_spark.spark.join_plan import Side
 from repeval_spark.spark.mllib import SparkPlatform
 
@@ -137,15 +138,16 @@ def _nearest_clusters(
     table, cheap = references.table, join_plan.is_cheap(len(queries), references.rows, queries.dimension)
     if cheap and isinstance(table, MemoryTable):
         return Neighbors.of(queries, table.block, 1).codes[:, 0], exact(1, len(queries), "exact search")
-    stored = replace(references, table=table.mapped(_with_codes))
-    frame = join(
-        platform.spark,
+    stored, asking = (
+        replace(references, table=table.mapped(_with_codes)),
         Side(MemoryTable(queries), len(queries), queries),
-        stored,
-        recall,
-        Task(1, _sent, wire.SCHEMA, (), ("codes",)),
     )
-    matches = Matches.merged([message.content for message in wire.collected(frame)], 1)
+    task = Task(1, _sent, wire.SCHEMA, (), ("codes",))
+    if isinstance(table, MemoryTable):
+        found = join_here(asking, stored, recall, replace(task, finish=lambda matches: iter([matches])))
+    else:
+        found = [each.content for each in wire.collected(join(platform.spark, asking, stored, recall, task))]
+    matches = Matches.merged(found, 1)
     back = np.argsort(np.argsort(queries.keys))
     codes, distances = (
         matches.columns["codes"].flatten().to_numpy().reshape(len(queries), -1)[back],
@@ -156,8 +158,8 @@ def _nearest_clusters(
     # The join tuned itself on the first queries, so measure on the last.
     last = np.arange(len(queries))[-_RECALL_QUERIES:]
     gaps = join_plan.exact_search(queries.take(last), table, 1).squared[:, 0]
-    found = distances[last] <= gaps * (1 + 1e-9)
-    return codes, share(int(found.sum()), len(last), len(queries))
+    hits = distances[last] <= gaps * (1 + 1e-9)
+    return codes, share(int(hits.sum()), len(last), len(queries))
 
 
 def _with_codes(block: Block) -> Block:

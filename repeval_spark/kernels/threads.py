@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -21,8 +21,8 @@ def side_by_side(work: Callable[[A], B], items: Iterable[A], safe: bool = True) 
         return list(map(work, items))
     blas = ThreadpoolController().select(user_api="blas")
     cores = max((each["num_threads"] for each in blas.info()), default=1)
-    threads = min(max(cores, 2), _MOST, len(items))
-    pool = ThreadPoolExecutor(threads, _NAME)
+    threads = len(items) if len(items) <= _MOST else min(max(cores, 2), _MOST)  # so that no last one runs alone
+    pool = ThreadPoolExecutor(threads, _NAME, threadpool_limits, (1, "openmp"))  # OpenMP's limit is each thread's own
     try:
         with blas.limit(limits=max(cores // threads, 1)):
             return list(pool.map(work, items))
