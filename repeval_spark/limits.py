@@ -16,6 +16,7 @@ REPORTED_CLUSTERS = 10_000
 
 EXACT_ROWS = 20_000  # up to here, every pair of rows is measured
 DRIVER_ROWS = 20_000  # up to here, a table is read once and worked on in the driver's memory
+DIRECT_ROWS = 40_000  # up to here, checking that the vectors can be read directly costs more than it saves
 SAMPLE_BYTES = 256 * MB
 CLOSURE_BYTES = 32 * MB  # vectors that may travel inside a Spark plan
 SHARD_BYTES = 96 * MB  # reference vectors that one join task holds

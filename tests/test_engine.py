@@ -175,3 +175,12 @@ def test_a_cluster_column_against_a_ready_twin(frame):
 def test_help_lists_the_settings(spark):
     for function in (rs.evaluate, rs.compare):
         assert all(f"{name}: " in pydoc.render_doc(function) for name in vars(Settings()))
+
+
+def test_three_passes_by_default_and_two_from_saved_centres(delta, on_spark, tmp_path):
+    table, passes, reports = delta(id=np.arange(LARGE), embedding=blobs(LARGE, 4)[0]), [], []
+    for _ in range(2):
+        reports.append(rs.evaluate(table, baseline=False, cluster_table=str(tmp_path)))
+        passes.append(len(on_spark))
+    assert passes == [3, 3 + 2]
+    assert_same_figures(*reports, skip=("started_from",))

@@ -22,6 +22,7 @@ pytestmark = [pytest.mark.core, pytest.mark.quick]
 @pytest.fixture(autouse=True)
 def _on_spark(monkeypatch):
     monkeypatch.setattr(limits, "DRIVER_ROWS", 10)
+    monkeypatch.setattr(limits, "DIRECT_ROWS", 10)
 
 
 def products(rows=ROWS, first=0):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from repeval_spark.kernels import hashing
+from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.moments import Comoments, GroupMoments
 from repeval_spark.kernels.strata import StratifiedSample
 from tests.memory import block
@@ -60,3 +61,16 @@ def test_content_hash_tells_close_and_sign_flipped_vectors_apart():
     signs = (2.0 * ((np.arange(2**17)[:, None] >> np.arange(17)) & 1) - 1).astype(np.float32)
     assert len(set(hashing.content_hash(signs).tolist())) == 2**17
     assert len(set(hashing.content_hash(1e8 + np.arange(1000)[:, None] / 1000).tolist())) == 1000
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_updating_in_place_equals_starting_afresh(seed):
+    rng = np.random.default_rng(seed)
+    rows, strata = Block(5 + rng.normal(size=(900, 3)), rng.permutation(900).astype(np.uint64)), rng.geometric(0.3, 900)
+    sizes = [(40, 3), (0, 5), (30, 0)][seed % 3]
+    first, *later = np.split(np.arange(900), np.sort(rng.choice(np.arange(1, 900), 5, replace=False)))
+    sample, scatter = StratifiedSample.of(rows.take(first), strata[first], *sizes), Comoments.of(rows.vectors[first])
+    for part in later:
+        sample, scatter = sample.updated(rows.take(part), strata[part]), scatter.updated(rows.vectors[part])
+    assert sample.rows.keys.tolist() == StratifiedSample.of(rows, strata, *sizes).rows.keys.tolist()
+    assert scatter.products == pytest.approx(899 * np.cov(rows.vectors.T))

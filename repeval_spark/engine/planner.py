@@ -10,13 +10,12 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any, TypeVar
 
 from repeval_spark import limits, progress
 from repeval_spark.engine.roles import Roles
 from repeval_spark.engine.scan import Part, Parts
-from repeval_spark.engine.table import Table
+from repeval_spark.engine.table import MemoryTable, Table
 from repeval_spark.errors import TooFewRows, unknown
 from repeval_spark.options.settings import Settings
 from repeval_spark.results import listed
@@ -150,7 +149,9 @@ def measure(subjects: Sequence[Subject], names: Sequence[str] | None = None) -> 
     wants.sort(key=lambda want: want[1] != "health")  # bad vectors are refused before anything is made of them
     stages = plan(subjects[-1]) if names is None else []
     most = sum(max(each.passes for each in stage.values()) for stage in stages)
-    for number in count(1):
+    number = 0
+    while True:
+        number += 1
         ready: dict[Scan, str] = {}
         if _advance_all(wants, ready):
             return
@@ -159,6 +160,9 @@ def measure(subjects: Sequence[Subject], names: Sequence[str] | None = None) -> 
             scans = by_root[scan.table.root]
             if not scans or sum(each.weight for each in (*scans, scan)) <= 3 * limits.CLOSURE_BYTES:
                 scans.append(scan)  # the rest wait for the next read
+        if len({isinstance(root, MemoryTable) for root in by_root}) > 1:  # what these give may join the real read
+            by_root = {root: scans for root, scans in by_root.items() if isinstance(root, MemoryTable)}
+            number -= 1
         for root, scans in by_root.items():
             doing = dict.fromkeys(ready[each] for each in scans)
             later = [stage for stage in stages if not stage.keys() & {*subjects[-1].known, *subjects[-1].running}]

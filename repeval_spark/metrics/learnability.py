@@ -20,7 +20,7 @@ from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, count, estimate, exact, mean_error, share, undefined
 
 _TRIVIAL = "there are fewer than two clusters"
-_CHUNKED_ERROR, _GLOBAL_ERROR = 0.001, 0.016  # the standard errors that are wanted
+_CHUNKED_ERROR, _GLOBAL_ERROR = 0.0009, 0.016  # the standard errors that are wanted
 _LEAST_CHUNKS = 3
 _LEAST_QUERIES = 200
 _DOING = "predicts clusters from neighbours"

@@ -109,8 +109,8 @@ def by_label(
 def query_vectors(query_table: Table, judgements: Judgements, subject: Subject) -> Steps[Block]:
     """One row for each judged query that has a usable vector."""
     gathered = yield Scan(query_table, {0: Fold(partial(_judged_rows, judgements.queries))})
-    yield [(subject, "usable")]
     if not sum(map(len, gathered.get(0, []))):
+        yield [(subject, "usable")]  # which may know of a deeper cause
         where = (
             "the queries"
             if subject["settings"].queries is not None
@@ -139,17 +139,12 @@ def documents_found(table: Table, judgements: Judgements, subject: Subject) -> S
 
 @summary(name="rankings", when=_judged, doing=_SEARCHING)
 def by_judgements(
-    checked_table: Table,
-    query_vectors: Block,
-    judgements: Judgements,
-    documents_found: np.ndarray,
-    usable: int,
-    roles: Roles,
-    settings: Settings,
+    table: Table, query_vectors: Block, judgements: Judgements, subject: Subject, roles: Roles, settings: Settings
 ) -> Steps[Rankings]:
+    """Queries from a table of their own are searched in the first pass."""
     depth, total, itself = settings.at[-1], len(judgements.queries), settings.queries is None
-    table = checked_table.mapped(_coded_by_id)
-    found, _ = yield from nearest_rows(table, query_vectors, depth + itself, settings.dot)
+    found, _ = yield from nearest_rows(table.mapped(_coded_by_id), query_vectors, depth + itself, settings.dot)
+    usable, documents_found = yield [(subject, "usable"), (subject, "documents_found")]
     hashes, listed = found.codes[:, :, 0], np.isfinite(found.squared)
     if itself:
         others = _without(found, found.keys == query_vectors.keys[:, None])

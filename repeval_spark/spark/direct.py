@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial, reduce
-from io import StringIO
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -57,8 +55,8 @@ def reader_for(rows: SourceFrame, count: int | None, settings: Settings) -> Read
     """`count` is the number of rows, if it is known."""
     if settings.reader == "spark":
         return Reader("reader is spark")
-    if settings.reader == "auto" and count is not None and count <= limits.DRIVER_ROWS:
-        return Reader("so few rows are read only once")
+    if settings.reader == "auto" and count is not None and count <= limits.DIRECT_ROWS:
+        return Reader("the rows are few")
     try:
         return _direct(rows, anywhere=settings.reader == "direct")
     except Exception as error:  # each platform refuses in its own way, and Spark's reader is always right
@@ -97,9 +95,7 @@ def _detail(snapshot: Snapshot) -> Any:
     if snapshot in _DETAILS:
         return _DETAILS[snapshot]
     # A row filter or a column mask, whoever enforces it, is more than the one line of a bare relation.
-    with redirect_stdout(StringIO()) as plan:
-        snapshot.frame.explain("cost")
-    if not re.match(r"== Optimized Logical Plan ==\nRelation [^\n]* parquet, Statistics[^\n]*\n\n", plan.getvalue()):
+    if not re.fullmatch(r"Relation [^\n]* parquet(, Statistics[^\n]*)?", _plan(snapshot.frame)):
         raise _Indirect("Spark does more than read the files, as under a row filter or a column mask")
     if snapshot.version is None or snapshot.location is None:
         return None
@@ -112,6 +108,13 @@ def _detail(snapshot: Snapshot) -> Any:
         raise _Indirect("the table has column mapping")
     _DETAILS[snapshot] = detail
     return detail
+
+
+def _plan(frame: Any) -> str:
+    """The optimised one. `explain` only prints it, and standard output belongs to every thread."""
+    if "connect" in type(frame).__module__:
+        return frame._explain_string(mode="cost").partition("==\n")[2].partition("\n\n")[0]
+    return frame._jdf.queryExecution().optimizedPlan().toString().strip()
 
 
 def _placed(snapshot: Snapshot, detail: Any, paths: Sequence[str]) -> DataFrame:

@@ -111,7 +111,8 @@ def _fit_cells(sample: Block, cells: int, k: int) -> Cells:
 
 def _tuned(cells: Cells, asking: Block, references: Table, k: int, recall: float) -> Cells:
     """The fewest probes that reach `recall` on the sampled queries, with two standard errors to spare."""
-    truth = references.scan({0: Fold(partial(_true_cells, cells, asking.bare(), k))})[0].codes[:, :, 0]
+    add = partial(_true_cells, cells, asking.bare(), k)
+    truth = references.scan({0: Fold(partial(add, None), update=add)})[0].codes[:, :, 0]
     ranks = np.empty(truth.shape, np.intp)
     for part in spans(len(asking), 256):
         origin = 0 if cells.dot else cells.centres.mean(axis=0)
@@ -125,8 +126,13 @@ def _tuned(cells: Cells, asking: Block, references: Table, k: int, recall: float
     return Cells(cells.centres[:1])  # with so little structure, the exhaustive search is no slower
 
 
-def _true_cells(cells: Cells, asking: Block, k: int, block: Block) -> Neighbors:
-    return Neighbors.of(asking, replace(block, codes=cells.of(block.points)[:, None]), k, dot=cells.dot)
+def _true_cells(cells: Cells, asking: Block, k: int, known: Neighbors | None, block: Block) -> Neighbors:
+    """Only the few rows that get onto a list need their cell. Until then, a row's code is its negated place."""
+    block = block.changed(codes=-1 - np.arange(len(block))[:, None])
+    found = known.updated(asking, block) if known else Neighbors.of(asking, block, k, dot=cells.dot)
+    rows, places = np.unique(-1 - found.codes[found.codes < 0], return_inverse=True)
+    found.codes[found.codes < 0] = cells.of(block.points[rows])[places]
+    return found
 
 
 def _shards(centres: np.ndarray, stored: np.ndarray, room: int) -> np.ndarray:

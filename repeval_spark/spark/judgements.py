@@ -55,8 +55,9 @@ def read_judgements(frame: DataFrame, settings: Settings, dimension: int) -> Jud
         gain = F.when(F.col("query") != F.col("document"), gain).otherwise(0.0)
     pairs = frame.groupBy("query", "document").agg(F.max(gain).alias("gain"))
     relevant = F.col("gain") > 0
-    by_query = pairs.groupBy("query").agg(F.count(F.when(relevant, 1)).alias("n"))
-    judged, population, total = by_query.agg(F.count("*"), F.count(F.when(F.col("n") > 0, 1)), F.sum("n")).collect()[0]
+    by_query = pairs.groupBy("query").agg(F.count(F.when(relevant, 1)).alias("n"), F.min("document").alias("first"))
+    counts = F.count("*"), F.count(F.when(F.col("n") > 0, 1)), F.sum("n")
+    judged, population, total, example = by_query.agg(*counts, F.min("first")).collect()[0]
     if not population:
         raise InputError("relevance has no pair of two ids with a relevance above 0. Check its columns.")
     share = min(limits.most_queries(dimension, settings.at[-1]) / population, limits.JUDGEMENTS / total)
@@ -73,11 +74,7 @@ def read_judgements(frame: DataFrame, settings: Settings, dimension: int) -> Jud
     rows = rows.sort_values(["q", "d"])
     queries, first, query = np.unique(rows["q"].to_numpy(), return_index=True, return_inverse=True)
     documents, document = np.unique(rows["d"].to_numpy(), return_inverse=True)
-    ids, gains, example = (
-        rows["query"].to_numpy()[first],
-        rows["gain"].to_numpy(),
-        frame.select("document").take(1)[0][0],
-    )
+    ids, gains = rows["query"].to_numpy()[first], rows["gain"].to_numpy()
     return Judgements(queries, ids, documents, query, document, gains, population, judged - population, example)
 
 

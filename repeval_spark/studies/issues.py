@@ -148,8 +148,8 @@ def find_issues(data: Dataset | Any, **settings: Any) -> DataFrame:
     """The rows to fix, as a Spark DataFrame: id, kind, score, suggested_label, duplicate_of and detail.
 
     `kinds` chooses among suspect_label, near_duplicate, outlier and unusable. `duplicate_distance` says how near a
-    duplicate is, and `every_row` also gives the rows that were not flagged. `distance`, `recall`, `seed` and `task`
-    are as in `evaluate`. The search runs each time the result is read.
+    duplicate is, and `every_row` also gives the rows that were not flagged. `distance`, `recall`, `seed`, `task` and
+    `reader` are as in `evaluate`. The search runs each time the result is read.
     """
     own, shared = IssueSettings.split(settings)
     return issues_of(read_for_issues(as_dataset(data)), own, shared)

@@ -102,6 +102,7 @@ class Study:
         names += ["labels", "slicings", "labelled", "labelled_sample"] if "curves" in needs else []
         names += ["swept", "partition", "squared_silhouettes"] if len(settings.k or ()) > 1 else []
         names += ["labels", "slicings"] if "rankings" in needs and settings.relevance is None else []
+        names += ["documents_found"] if "query_vectors" in needs else []
         names += ["patterns"] if "sides" in given else []
         names += ["k", "clustered_table"] if "measured" in needs or "partition" in names else []
         names += ["sample"] if settings.baseline and ("measured" in needs or baseline.fair(metrics)) else []
