@@ -55,7 +55,7 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
     quick = {
         "probe": "linear",
         "probe_rows": 400,
-        "epsilon": [0.02, 0.03, 0.05, 0.1, 0.2, 0.4, 0.8],
+        "epsilon": [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8],
         "twin_rows": 2_500,
         "chunk_rows": 1_000,
         "clusterer": "sklearn",
@@ -75,7 +75,7 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
             rs.evaluate(
                 rs.Dataset(table, label="shop", cluster="planted"), distance="cosine", slice_by="shop", **quick
             ),
-            rs.evaluate(rs.Dataset(table, label="x"), metrics="probe_r2", baseline=False, **quick),
+            rs.evaluate(rs.Dataset(table, label="x"), metrics="probe", baseline=False, **quick),
             rs.compare(data, new, k=4, slice_by="shop", **quick),
             rs.rank(data, compress=["pca:4+int8", "binary"], metrics="silhouette", k=4, **quick),
         ]
