@@ -22,6 +22,7 @@ test-classic: .venv/dev
 
 test-slow: .venv/dev
 	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
+	$(BIN)/pytest -q --connect tests/test_readers.py
 
 # Over Spark Connect, with caching and settings refused as on serverless compute. MARK= runs every test that way.
 test-connect: MARK ?= core

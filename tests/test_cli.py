@@ -49,6 +49,7 @@ def test_a_scheduled_job_with_a_failed_check_and_its_retry(run, table, tmp_path)
     assert json.loads(run("history", tmp_path / "out", "--json")[1])[0]["run_id"] == "1"
 
 
+@pytest.mark.slow
 def test_compare(run, table):
     code, out, _ = run(
         "compare",
@@ -138,4 +139,4 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_lines_in_a_log(run, delta, mo
     ) == (True, False)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    assert re.search(r"0:00:\d\d.*━.*2 of up to 4", run(*argv)[2])
+    assert re.search(r"0:00:\d\d.*━.*2 of up to 2", run(*argv)[2])

@@ -16,7 +16,7 @@ from tests.tables import LARGE, MONDAY, arrow, assert_same_figures, blobs
 
 ROWS = 600
 DIRECT = "The vectors were read directly from the table's files."
-pytestmark = [pytest.mark.core, pytest.mark.quick]
+pytestmark = pytest.mark.quick  # and `make test-slow` repeats them over Spark Connect
 
 
 @pytest.fixture(autouse=True)
@@ -117,10 +117,10 @@ def test_a_guard_is_never_got_around(tmp_path, monkeypatch, guard):
 def test_what_cannot_be_read_directly_and_the_dry_run(tmp_path, run):
     rows = products().filter(products()["embedding"].is_valid()).slice(10)
     fixed = rows.set_column(1, "embedding", pa.array(rows["embedding"].to_pylist(), pa.list_(pa.float32(), 4)))
-    for name, table in {"fixed": fixed, "twice": pa.concat_tables([rows, rows])}.items():
+    for name, table in {"fixed": fixed, "twice": rows.set_column(0, "id", pa.array(np.arange(len(rows)) // 2))}.items():
         pq.write_table(table, tmp_path / f"{name}.parquet")
     assert "fixed_size_list" in how_it_was_read(tmp_path / "fixed.parquet")
-    assert "shuffled" in how_it_was_read(tmp_path / "twice.parquet")
+    assert "shuffled" in how_it_was_read(tmp_path / "twice.parquet", time="day")
     said = [
         " ".join(run("audit", tmp_path / "twice.parquet", "--dry-run", "--embedding", embedding)[1].split())
         for embedding in ("embedding", "slice(embedding, 1, 2)")

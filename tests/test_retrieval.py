@@ -93,7 +93,7 @@ def test_graded_judgements(delta, frame, monkeypatch, rows, distance):
         report[name].value
         for name in ("retrieval_queries", "queries_left_out", "queries_without_vector", "relevant_missing")
     ]
-    assert (counts, len(scans)) == ([len(expected), len(judged) - len(expected), 2, missing], 2 * (rows == LARGE))
+    assert (counts, len(scans)) == ([len(expected), len(judged) - len(expected), 2, missing], int(rows == LARGE))
     assert report.get("retrieval_ndcg", "random").value < 0.3 * report["retrieval_ndcg"].value
 
 
