@@ -71,7 +71,10 @@ def lifted(points: np.ndarray, origin: np.ndarray, scale: float, dtype: type) ->
         if points.dtype == dtype == np.float32 and 1e-15 < scale < 1e15 and np.array_equal(single, origin):
             origin = single
         for part in spans(len(points), 2**16 // dimension):
-            np.multiply(points[part] - origin, float(scale), out=rows[part, :dimension], casting="unsafe")
+            if scale == 1:
+                np.subtract(points[part], origin, out=rows[part, :dimension], casting="unsafe")
+            else:
+                np.multiply(points[part] - origin, float(scale), out=rows[part, :dimension], casting="unsafe")
         rows[:, dimension] = squared_norms(rows[:, :dimension])
     rows[:, dimension + 1] = 1
     return rows
@@ -100,7 +103,7 @@ def frame_of(points: np.ndarray) -> tuple[np.ndarray, float]:
     few = few[~far_rows(few, len(few) // 2)]
     origin = few.mean(axis=0, dtype=np.float64)
     reach = float(np.abs(few - origin).max()) or float(np.abs(origin).max()) or 1.0
-    return shortened(origin, reach), 2.0 ** -round(math.log2(reach))
+    return shortened(origin, reach), 1.0 if 1e-3 < reach < 1e3 else 2.0 ** -round(math.log2(reach))
 
 
 def shortened(origin: np.ndarray, reach: float) -> np.ndarray:

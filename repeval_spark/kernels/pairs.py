@@ -107,7 +107,8 @@ def _sums_about(
     dtype: type,
     known: DistanceSums,
 ) -> DistanceSums:
-    scale = 1 / (np.sqrt((moments.within + moments.between) / moments.rows) or 1.0)
+    spread = np.sqrt((moments.within + moments.between) / moments.rows)
+    scale = 1.0 if 1e-3 < spread < 1e3 or not spread else 1 / spread
     left = lifted(points, origin, scale, dtype)
     sums = np.zeros((len(moments.sizes), len(queries)))
     between, within = known.nearest_between, known.farthest_within

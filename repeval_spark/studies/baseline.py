@@ -127,16 +127,16 @@ def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
 
     def scored(draw: int) -> list[Result]:
         own: dict[str, Callable[..., Any]] = {
-            "table": lambda repeat: MemoryTable(gaussian.beside(rows, repeat)),
-            "neighborhoods": lambda repeat: neighborhoods_of(
-                gaussian.draw(len(real["neighborhoods"].index), repeat), True
+            "table": lambda: MemoryTable(gaussian.beside(rows, draw)),
+            "neighborhoods": lambda table: neighborhoods_of(
+                _sized(table.block, gaussian, len(real["neighborhoods"].index), draw), True
             ),
             "counts": lambda measured, repeat: _unrelated_counts(
                 measured.moments.sizes, real["counts"], settings.seed, repeat
             ),
         }
         if rows < total and measured:
-            own["fitted"] = lambda repeat: _as_if_larger(real, gaussian, rows, total, repeat)
+            own["fitted"] = lambda table: _as_if_larger(real, gaussian, table.block, total, draw)
         given = {name: Summary.of(make) for name, make in own.items()}
         random = in_memory(
             real,
@@ -153,13 +153,17 @@ def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
     return averaged(side_by_side(scored, range(DRAWS), settings.built_in))
 
 
-def _as_if_larger(real: Subject, gaussian: Gaussian, rows: int, total: int, draw: int) -> Fitted:
+def _sized(drawn: Block, gaussian: Gaussian, rows: int, draw: int) -> Block:
+    return drawn.head(rows) if rows <= len(drawn) else gaussian.draw(rows, draw)
+
+
+def _as_if_larger(real: Subject, gaussian: Gaussian, drawn: Block, total: int, draw: int) -> Fitted:
     """Clusters that flatter the draw's rows only as much as a fit to `total` rows would.
 
     A fit scores the rows that it saw too well, and fresh rows too badly by as much. So it sees only part of the draw.
     """
-    seen = round(rows * (1 + rows / total) / 2)
-    both = Block.concat([gaussian.draw(rows, draw).head(seen), gaussian.draw(rows - seen, draw, "unseen")])
+    seen = round(len(drawn) * (1 + len(drawn) / total) / 2)
+    both = Block.concat([drawn.head(seen).bare(), gaussian.draw(len(drawn) - seen, draw, "unseen")])
     return replace(fitting.fit(real["platform"], both, real.get("k"), real["settings"], draw), final=True)
 
 
