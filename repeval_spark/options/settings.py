@@ -167,6 +167,10 @@ class Settings:
     def built_in(self) -> bool:
         return self.estimator is None and self.clusterer != "mllib"
 
+    def fits_side_by_side(self, dimension: int) -> bool:
+        """A user's estimator may not be safe in threads. Wide fits keep BLAS busy alone, and take much memory."""
+        return self.built_in and dimension <= 1_024
+
     @property
     def estimator(self) -> Any:
         """The user's own clusterer, or None for the built-in k-means."""

@@ -150,7 +150,7 @@ def results(real: Subject, metrics: Sequence[Metric]) -> list[Result]:
         measure([random])
         return apply(chosen, random.known)
 
-    return averaged(side_by_side(scored, range(DRAWS), settings.built_in))
+    return averaged(side_by_side(scored, range(DRAWS), settings.fits_side_by_side(sample.dimension)))
 
 
 def _sized(drawn: Block, gaussian: Gaussian, rows: int, draw: int) -> Block:

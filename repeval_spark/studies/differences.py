@@ -31,7 +31,8 @@ def on_halves(subjects: Sequence[Subject], metrics: Sequence[Metric]) -> list[li
         progress.step("Estimating the errors of the differences")
         with suppress(InputError):  # half of the rows are too few for this k
             halves = [(each, metrics, repeat + 1) for each in subjects for repeat in range(REPLICATES)]
-            found = side_by_side(lambda half: _on_half(*half), halves, subjects[0]["settings"].built_in)
+            safe = all(each["settings"].fits_side_by_side(each["sample"].dimension) for each in subjects)
+            found = side_by_side(lambda half: _on_half(*half), halves, safe)
             return [found[at : at + REPLICATES] for at in range(0, len(found), REPLICATES)]
     return [[] for _ in subjects]
 

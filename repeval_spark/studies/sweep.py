@@ -49,7 +49,9 @@ def suggestion(subject: Subject, sample: Block, usable: int, roles: Roles, setti
     def scored(draw: int | None) -> tuple[np.ndarray, list[Result]]:
         return scores(sample, 0) if draw is None else scores(gaussian.draw(len(sample), draw), draw)
 
-    (real, silhouettes), *draws = side_by_side(scored, [None, *range(DRAWS)], settings.built_in)
+    (real, silhouettes), *draws = side_by_side(
+        scored, [None, *range(DRAWS)], settings.fits_side_by_side(sample.dimension)
+    )
     random = averaged([rows for _, rows in draws])
     with np.errstate(invalid="ignore"):
         gaps = np.array([each for each, _ in draws]) - real  # infinite where k clusters fit the data exactly
@@ -79,7 +81,7 @@ def swept(
 ) -> Steps[dict[int, Subject]]:
     """The subject at each k. They share its sample, and each pass."""
     forks = {each: subject if each == k else subject.fork(k=each) for each in settings.k or ()}
-    if settings.built_in and not subject["roles"].has("cluster"):
+    if settings.fits_side_by_side(checked_table.dimension) and not subject["roles"].has("cluster"):
         yield [(fork, name) for fork in forks.values() for name in fork.declared("fitted").needs]
         side_by_side(lambda fork: measure([fork], ["fitted"]), [each for each in forks.values() if each is not subject])
     names = needs_of(each for each in METRICS.values() if _is_swept(each) and set(each.needs) <= subject["needs"])

@@ -76,7 +76,7 @@ class Period:
         return side_by_side(
             partial(fitting.fit, self.platform, self.side.sample, self.k, self.settings),
             repeats,
-            self.settings.built_in,
+            self.settings.fits_side_by_side(self.side.sample.dimension),
         )
 
     @cached_property
