@@ -47,11 +47,14 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
         files=3,
         embedding=holes,
         new=vectors * (np.arange(16) < 6),
+        narrow=vectors[:, :6].copy(),
         shop=columns["id"] % 3,
         x=vectors[:, 0].copy(),
         **columns,
     )
-    data, new = (rs.Dataset(table, name, label="planted", time="day") for name in ("embedding", "new"))
+    data, new, narrow = (
+        rs.Dataset(table, name, label="planted", time="day") for name in ("embedding", "new", "narrow")
+    )
     quick = {
         "probe": "linear",
         "probe_rows": 400,
@@ -76,7 +79,8 @@ def test_every_metric_is_the_same_on_spark_and_on_the_driver(delta, on_spark, mo
                 rs.Dataset(table, label="shop", cluster="planted"), distance="cosine", slice_by="shop", **quick
             ),
             rs.evaluate(rs.Dataset(table, label="x"), metrics="probe", baseline=False, **quick),
-            rs.compare(data, new, k=4, slice_by="shop", **quick),
+            rs.compare(data, narrow, k=4, slice_by="shop", **quick),
+            rs.compare(data, new, metrics="rows", decide_by="retrieval_ndcg"),
             rs.rank(data, compress=["pca:4+int8", "binary"], metrics="silhouette", k=4, **quick),
         ]
 

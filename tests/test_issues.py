@@ -96,7 +96,7 @@ def test_the_command_prints_the_worst_and_saves_once_and_the_audit_points_to_it(
     counts = {each["kind"]: each["rows"] for each in json.loads(again)}
     assert DeltaTable(str(tmp_path / "out")).to_pyarrow_table().to_pandas()["kind"].value_counts().to_dict() == counts
     assert f"suspect_label {counts['suspect_label']}" in " ".join(out.split())
-    assert (28 <= counts["suspect_label"] <= 30, "Wrote nothing" in err) == (True, True)
+    assert (counts["suspect_label"], "Wrote nothing" in err) == (29, True)  # of 30: row 350 is not flagged
     findings = " ".join(rs.evaluate(rs.Dataset(table, label="y"), baseline=False, clusterer="sklearn").findings)
     assert ("of the labels are contradicted" in findings, "repeval issues" in findings) == (True, True)
 

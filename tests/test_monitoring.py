@@ -64,7 +64,7 @@ def test_a_new_topic_is_told_in_the_reports_clusters(frame):
     columns["embedding"][-45:] = blobs(45, 16, 1)[0]
     report = rs.evaluate(rs.Dataset(frame(**columns), time="day"), **WEEKLY | {"k": 7})
     cluster = report.assignments().where("id = 1799").first().cluster
-    assert re.match(rf"a new topic appeared in cluster {cluster} \((5|4\.\d)% of the rows", report["twin_held"].text)
+    assert f"a new topic appeared in cluster {cluster} (4.9% of the rows" in report["twin_held"].text  # 44 of its 45
     assert report.get("cluster_growth", key=cluster).value == pytest.approx(0.05)
 
 

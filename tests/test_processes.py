@@ -88,7 +88,7 @@ def test_a_name_that_would_be_forgotten_is_refused(folder, tmp_path):
     assert (code, out, err.count("\n"), "--output ./audits" in err) == (2, "", 1, True)
 
 
-@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
 def test_a_signal_stops_the_run_in_one_line_and_removes_the_copy(folder, tmp_path, number):
     large = folder / "large"

@@ -10,6 +10,7 @@ import pytest
 
 import repeval_spark as rs
 from repeval_spark.spark import join_plan
+from repeval_spark.studies import twin_sample
 from tests.tables import MONDAY, assert_same_figures, blobs, week, weeks
 
 
@@ -119,6 +120,18 @@ def test_the_distributed_join_gives_the_scores_of_the_exact_one(delta, monkeypat
     assert approximate["twin_pair_tp"].value == pytest.approx(exact["twin_pair_tp"].value, rel=0.01)
     monkeypatch.undo()
     assert_same_figures(rs.evaluate(data, **settings), exact)
+
+
+def test_windows_in_memory_are_joined_on_the_driver_to_the_recall_asked_for(frame, monkeypatch):
+    days = pa.array((np.arange(12_000) // 6_000).astype(np.int32), pa.date32())
+    data = rs.Dataset(frame(id=np.arange(12_000), embedding=blobs(12_000, 8, 6, spread=1.5)[0], day=days), time="day")
+    settings = {"window": "1 day", "k": 6, "metrics": ["twin_pair_tp", "twin_join_recall"], "baseline": False}
+    searched_whole, joins, real = rs.evaluate(data, **settings), [], twin_sample.join_here
+    monkeypatch.setattr(twin_sample, "join_here", lambda *given: joins.append(1) or real(*given))
+    monkeypatch.setattr(join_plan, "CHEAP_PRODUCTS", 0)
+    approximate, exact = (rs.evaluate(data, recall=recall, **settings) for recall in (0.9, 1))
+    assert (len(joins), 0.88 < approximate["twin_join_recall"].value < 1) == (2, True)
+    assert_same_figures(searched_whole, exact)
 
 
 def test_times_as_pandas_writes_them_to_parquet(spark, frame, tmp_path):

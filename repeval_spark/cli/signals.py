@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from repeval_spark.spark.session import is_connect
+
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PATIENCE = 10  # seconds for Spark's tasks to end
 
@@ -62,7 +64,7 @@ def _stop(spark: Any, number: int, _: object) -> None:
 
 def _cancel(spark: Any) -> None:
     with suppress(Exception):  # Spark has not started, or the signal has ended it too
-        if "connect" in type(spark).__module__:
+        if is_connect(spark):
             spark.interruptAll()
             return
         spark.sparkContext.cancelAllJobs()

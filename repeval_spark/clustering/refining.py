@@ -18,6 +18,7 @@ from repeval_spark.options.settings import Settings
 
 QUERIES = 1_000
 _MOST_STRATA = 1_000  # the distance sums are clusters x queries, so queries must not grow with the clusters
+_MANY_CLUSTERS = 1_000
 _MOST_PASSES = 3
 _LEAST_GAIN = 0.001
 _PILOT_ROWS = 3_000
@@ -36,8 +37,8 @@ class Measured:
 
 
 def _thinly_fitted(_: Roles, settings: Settings) -> bool:
-    """With 256 rows a cluster, a sample's centres cost at most about 0.4% more than those of all rows."""
-    return bool(settings.fit_rows) or max(settings.k or [0]) > _MOST_STRATA
+    """Where the sample may hold few rows a cluster, passes over all rows can still lower the cost."""
+    return bool(settings.fit_rows) or max(settings.k or [0]) > _MANY_CLUSTERS
 
 
 @summary(doing=_ASSIGNING)
@@ -126,10 +127,8 @@ def whole(table: Table, every_pair: bool) -> Block | None:
 
 def _measure(table: Table, fitted: Fitted, strata: Strata) -> Steps[Measured]:
     clusters = len(fitted.clustering.names)
-    parts = {
-        slicing: Fold(partial(_queries, clusters, slicing), update=partial(_more_queries, slicing))
-        for slicing in strata
-    }
+    adders = {slicing: partial(_queries, clusters, slicing) for slicing in strata}
+    parts = {slicing: Fold(partial(add, None), update=add) for slicing, add in adders.items()}
     found = yield Scan(table, {"moments": Fold(partial(_moments, clusters), True), **parts})
     return Measured(fitted, found.pop("moments"), found)
 
@@ -151,14 +150,12 @@ def _moments(clusters: int, block: Block) -> GroupMoments:
     return GroupMoments.of(block.points, block.clusters(), clusters)
 
 
-def _queries(clusters: int, slicing: Slicing | None, block: Block) -> StratifiedSample:
+def _queries(clusters: int, slicing: Slicing | None, known: StratifiedSample | None, block: Block) -> StratifiedSample:
     block = block.assigned()
-    if slicing is None:
-        each = min(8, max(2, 300 // clusters)) if clusters <= _MOST_STRATA else 0
-        return StratifiedSample.of(block, block.clusters(), QUERIES, each)
-    return StratifiedSample.of(block, slicing.codes(block.columns), 0, min(250, max(8, QUERIES // len(slicing.values))))
-
-
-def _more_queries(slicing: Slicing | None, found: StratifiedSample, block: Block) -> StratifiedSample:
-    block = block.assigned()
-    return found.updated(block, slicing.codes(block.columns) if slicing else block.clusters())
+    codes = slicing.codes(block.columns) if slicing else block.clusters()
+    if known:
+        return known.updated(block, codes)
+    if slicing:
+        return StratifiedSample.of(block, codes, 0, min(250, max(8, QUERIES // len(slicing.values))))
+    each = min(8, max(2, 300 // clusters)) if clusters <= _MOST_STRATA else 0
+    return StratifiedSample.of(block, codes, QUERIES, each)

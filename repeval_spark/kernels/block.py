@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from repeval_spark.kernels import hashing
-from repeval_spark.kernels.arrays import spans, squared_norms
+from repeval_spark.kernels.arrays import spans, squared_norms, unit_rows
 
 NOISE = -1  # the code of a row that belongs to no cluster
 _DERIVED = ("points", "norms")
@@ -44,7 +44,7 @@ class Block:
     @cached_property
     def points(self) -> np.ndarray:
         """Where the rows lie for the run's distance. On unit rows, cosine distance is half the squared Euclidean."""
-        return self.vectors / np.where(self.norms > 0, self.norms, 1)[:, None] if self.cosine else self.vectors
+        return unit_rows(self.vectors) if self.cosine else self.vectors
 
     @cached_property
     def norms(self) -> np.ndarray:

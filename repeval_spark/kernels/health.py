@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -53,13 +53,13 @@ class Tally:
             zeros,
             GroupMoments.of(norms[:, None], codes, groups),
             logs,
-            _longest(replace(block, codes=None, others=()), norms),
+            _longest(block.changed(codes=None, others=())),
         )
 
     def __add__(self, other: Tally) -> Tally:
         sums = self.faults + other.faults, self.kept_zeros + other.kept_zeros, self.norms + other.norms
         both = Block.concat([self.longest, other.longest])
-        return Tally(*sums, self.log_norms + other.log_norms, _longest(both, both.norms))
+        return Tally(*sums, self.log_norms + other.log_norms, _longest(both))
 
     def group(self, code: int) -> Health:
         mean, variance = float(self.norms.means[code, 0]), float(self.norms.variances[code])
@@ -137,7 +137,8 @@ class Directions:
         return np.divide(squared_norms(self.sums) - self.sizes, pairs, out=np.full(len(pairs), np.nan), where=pairs > 0)
 
 
-def _longest(block: Block, norms: np.ndarray) -> Block:
+def _longest(block: Block) -> Block:
+    norms = block.norms
     rows = np.flatnonzero(norms >= np.sort(norms)[-_LONGEST:].min(initial=np.inf))
     return block.take(rows[np.lexsort((block.keys[rows], -norms[rows]))[:_LONGEST]])
 

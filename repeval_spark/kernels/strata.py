@@ -34,20 +34,14 @@ class StratifiedSample:
 
     def updated(self, block: Block, strata: np.ndarray) -> StratifiedSample:
         """The same as adding the block's own sample, but it copies only the few rows that get in."""
-        draws, most = (
-            self.rows.draw("queries"),
-            np.full(max(strata.max(initial=0), self.strata.max(initial=0)) + 1, TOP, np.uint64),
-        )
+        draws, kept = self.rows.draw("queries"), len(self.rows)
+        # For each stratum, the highest draw that could still get in: any, until it has its rows.
+        highest = np.full(np.append(strata, self.strata).max(initial=0) + 1, TOP if self.each else 0, np.uint64)
         last = rank_within(self.strata) == self.each - 1
-        most[self.strata[last]] = draws[last]
-        overall = (
-            np.uint64(0)
-            if not self.overall
-            else draws[self.overall - 1]
-            if len(draws) >= self.overall
-            else np.uint64(TOP)
-        )
-        chosen = block.draw("queries") <= np.maximum(most[strata] * np.uint64(self.each > 0), overall)
+        highest[self.strata[last]] = draws[last]
+        if self.overall:
+            highest = np.maximum(highest, draws[self.overall - 1] if kept >= self.overall else np.uint64(TOP))
+        chosen = block.draw("queries") <= highest[strata]
         return self + StratifiedSample(strata[chosen], block.bare().take(chosen), self.overall, self.each)
 
     def __add__(self, other: StratifiedSample) -> StratifiedSample:

@@ -24,6 +24,7 @@ from repeval_spark.options.settings import Settings
 from repeval_spark.spark import wire
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.locations import Location, literally
+from repeval_spark.spark.session import is_connect
 from repeval_spark.spark.snapshot import Snapshot, resolved
 from repeval_spark.spark.wire import Batches
 
@@ -112,7 +113,7 @@ def _detail(snapshot: Snapshot) -> Any:
 
 def _plan(frame: Any) -> str:
     """The optimised one. `explain` only prints it, and standard output belongs to every thread."""
-    if "connect" in type(frame).__module__:
+    if is_connect(frame):
         return frame._explain_string(mode="cost").partition("==\n")[2].partition("\n\n")[0]
     return frame._jdf.queryExecution().optimizedPlan().toString().strip()
 

@@ -36,6 +36,11 @@ def running_session() -> SparkSession | None:
         return None
 
 
+def is_connect(value: object) -> bool:
+    """Whether this session or DataFrame is Spark Connect's."""
+    return "connect" in type(value).__module__
+
+
 def current_session(local_config: Mapping[str, str] | None = None) -> SparkSession:
     """The running session, else the platform's, else a new local one."""
     running = running_session()

@@ -11,7 +11,7 @@ from repeval_spark.options.settings import digest
 from repeval_spark.spark.arrow_tables import Wanted, from_memory
 from repeval_spark.spark.locations import Location, default_file_system
 from repeval_spark.spark.parquet import read_parquet
-from repeval_spark.spark.session import current_session
+from repeval_spark.spark.session import current_session, is_connect
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ def open_snapshot(spark: SparkSession, source: Any, version: int | None, wanted:
 def resolved(frame: DataFrame, *identity: object) -> DataFrame:
     """Spark Connect would ask Delta for the version in every query, and Delta refuses an old one as soon as it is no
     longer the latest. A view keeps the plan that was resolved now."""
-    if "connect" not in type(frame).__module__:
+    if not is_connect(frame):
         return frame
     frame.createOrReplaceTempView(view := f"repeval_{digest(identity)[:32]}")
     return frame.sparkSession.table(view)

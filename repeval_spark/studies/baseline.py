@@ -44,7 +44,7 @@ class Gaussian:
         points = points[~far_rows(points, len(points) // 100 + 1)]
         mean, scale = points.mean(axis=0, dtype=np.float64), frame_of(points)[1]
         centred = lifted(points, mean, scale, np.float32)[:, :-2]
-        # Cholesky's, with pivots: it takes a singular covariance, and a thirtieth of the time of the axes.
+        # Cholesky's, with pivots: it takes a singular covariance, and is far less work than finding the axes.
         factor, order, rank, _ = lapack.dpstrf(
             (centred.T @ centred).astype(np.float64) / max(len(points) - 1, 1), tol=_FLAT * np.mean(centred**2)
         )

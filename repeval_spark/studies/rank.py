@@ -76,7 +76,7 @@ def _conclude(models: Mapping[str, Dataset], subjects: Subjects, metrics: Sequen
         standard, made = ORIGINAL if settings.compress else order[0], []
         judged = {name: versus(standard, name) for name in order}
         if settings.compress:  # only a copy that is shown to be better stands above the original
-            order.sort(key=lambda name: 1 if name == ORIGINAL else _BESIDE_ORIGINAL.index(judged[name][0].word))
+            order.sort(key=lambda name: _BESIDE_ORIGINAL.index(name if name == ORIGINAL else judged[name][0].word))
         for place, name in enumerate(order, 1):
             changes = judged[name][1]
             if name == standard:
