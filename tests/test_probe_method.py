@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from repeval_spark import InputError
 from repeval_spark.kernels import probes
+from repeval_spark.kernels.network import Network
 from repeval_spark.metrics import METRICS, apply
 from repeval_spark.metrics.probe import Curve, Curves
 from repeval_spark.options.settings import Settings
@@ -137,3 +140,19 @@ def test_equally_good_embeddings_are_rarely_called_better_or_worse():
         changes = differences(old, new, probe_errors(*found.values()))
         calls.append(judge(old, new, changes, Coverage(), settings, True).word)
     assert sum(call in ("better", "worse") for call in calls) <= 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("rows", "epochs"), [(30, 200), (450, 67), (3_000, 15)])
+@pytest.mark.parametrize("classes", [0, 2, 5])
+def test_the_network_is_scikit_learns(rows, epochs, classes):
+    rng = np.random.default_rng(rows + classes)
+    points, fresh = (rng.normal(size=(each, 12)).astype(np.float32) for each in (rows, 300))
+    targets = points[:, :classes].argmax(axis=1) * 3 if classes else np.sin(points[:, 0])
+    recipe = {"learning_rate_init": 0.005, "alpha": 0.01, "max_iter": epochs, "n_iter_no_change": epochs}
+    theirs = (MLPClassifier if classes else MLPRegressor)(hidden_layer_sizes=(128,), random_state=7, **recipe)
+    theirs.fit(points, targets)
+    ours = Network(bool(classes), 7).fit(points, targets)
+    found = softmax(probes._logits(ours, fresh), axis=1) if classes else ours.predict(fresh)
+    expected = theirs.predict_proba(fresh) if classes else theirs.predict(fresh)
+    assert np.abs(found - expected).mean() < 0.003  # rounding can switch a unit; another seed differs by far more

@@ -12,10 +12,11 @@ from scipy.sparse.csgraph import connected_components
 
 from repeval_spark.kernels.arrays import members, squared_norms
 from repeval_spark.kernels.block import Block
-from repeval_spark.kernels.kmeans import best_splits
+from repeval_spark.kernels.kmeans import best_split
 from repeval_spark.kernels.moments import GroupMoments
 from repeval_spark.kernels.novelty import without_near_copies
 from repeval_spark.kernels.search import search
+from repeval_spark.kernels.threads import side_by_side
 
 _LEVEL = 0.05  # for all clusters and all three tests together
 _UNSTABLE_LEVEL = 1e-4  # where the clusters cannot be reproduced, and nearest rows predict them with a bias
@@ -62,7 +63,7 @@ def find_changes(training: Block, twin: Block, groups: int, near: float, stable:
 
     The tests take rows for independent, so a row within `near` of an earlier one is left out.
     """
-    training, twin = (without_near_copies(each.distinct(), near) for each in (training, twin))
+    training, twin = side_by_side(lambda rows: without_near_copies(rows.distinct(), near), (training, twin))
     before, after = (np.bincount(block.clusters() + 1, minlength=groups + 1)[1:] for block in (training, twin))
     level = (_LEVEL if stable else _UNSTABLE_LEVEL) / (4 * max(int(np.count_nonzero(before)), 1))
     kept = after / len(twin) / np.maximum(before, 1) * len(training)
@@ -167,5 +168,5 @@ def _met_at(place: np.ndarray, flagged: np.ndarray, means: np.ndarray) -> tuple[
 def _two_means(block: Block, code: int) -> tuple[float, np.ndarray]:
     """The share of a cluster's variance that two centres explain, and those centres."""
     points = block.points[block.clusters() == code].astype(np.float64)
-    gains, halves = best_splits(points, np.zeros(len(points), np.intp), 1)
-    return float(gains[0] / (len(points) * points.var(axis=0).sum() or 1)), halves[0]
+    gain, halves = best_split(points)
+    return float(gain / (len(points) * points.var(axis=0).sum() or 1)), halves

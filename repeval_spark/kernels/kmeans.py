@@ -9,6 +9,7 @@ from repeval_spark.kernels.arrays import (
     frame_of,
     group_sums,
     lifted,
+    members,
     mirrored,
     spans,
     squared_distances,
@@ -92,7 +93,7 @@ class KMeansSolver:
         if k < 3:
             return None
         sizes = np.bincount(fit.codes, minlength=k)
-        gains, halves = best_splits(self.centred, fit.codes, k)
+        gains, halves = _best_splits(self.centred, fit.codes, k)
         others, gaps = search(fit.centres, fit.centres, min(k, 4))
         costs = gaps * sizes[:, None] * sizes[others] / np.maximum(sizes[:, None] + sizes[others], 1)  # Ward's
         costs[others == np.arange(k)[:, None]] = np.inf
@@ -114,27 +115,25 @@ class KMeansSolver:
         return self._allowed(centres) if used.any() else None
 
 
-def best_splits(points: np.ndarray, codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """2-means inside every group at once: the sum of squares that each split removes, and its two centres."""
-    ones = np.ones(len(points), points.dtype)
-    sizes = np.maximum(np.bincount(codes, minlength=groups), 1)[:, None]
-    means = (group_sums(points, codes, groups, ones) / sizes).astype(points.dtype)
-    centred = points - means[codes]
+def _best_splits(points: np.ndarray, codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """2-means inside every group: the sum of squares that each split removes, and its two centres."""
+    gains, halves = np.zeros(groups), np.zeros((groups, 2, points.shape[1]))
+    for code, rows in members(codes):  # one group's rows stay in the processor's cache
+        gains[code], halves[code] = best_split(points[rows])
+    return gains, halves
 
-    def along(directions: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,ij->i", centred, directions.astype(points.dtype)[codes])
 
-    # Start from each group's main axis, found by power iteration from its farthest point.
-    axes = np.zeros_like(means)
-    order = np.argsort(squared_norms(centred))
-    axes[codes[order]] = centred[order]
+def best_split(points: np.ndarray) -> tuple[float, np.ndarray]:
+    """It starts from the main axis, found by power iteration from the farthest point."""
+    centred = points - (mean := points.mean(axis=0))
+    axis, cut = centred[squared_norms(centred).argmax()], 0.0
     for _ in range(4):
-        axes = unit_rows(group_sums(centred, codes, groups, along(axes)))
-    cuts = np.zeros(groups)
+        axis = centred @ (axis / (np.abs(axis).max() or 1)) @ centred
+    axis /= np.abs(axis).max() or 1
     for _ in range(3):
-        sides = 2 * codes + (along(axes) > cuts[codes])
-        counts = np.bincount(sides, minlength=2 * groups)
-        shifts = group_sums(centred, sides, 2 * groups, ones) / np.maximum(counts, 1)[:, None]
+        sides = (centred @ axis > cut) == [[False], [True]]
+        counts = sides.sum(axis=1)
+        shifts = (sides / np.maximum(counts, 1)[:, None]).astype(points.dtype) @ centred
         lengths = squared_norms(shifts)
-        axes, cuts = shifts[1::2] - shifts[::2], (lengths[1::2] - lengths[::2]) / 2
-    return (counts * lengths).reshape(groups, 2).sum(axis=1), means[:, None] + shifts.reshape(groups, 2, -1)
+        axis, cut = shifts[1] - shifts[0], (lengths[1] - lengths[0]) / 2
+    return float(counts @ lengths), mean + shifts

@@ -12,12 +12,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import precision_recall_fscore_support
-from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from repeval_spark.kernels import hashing
 from repeval_spark.kernels.arrays import far_rows, squared_norms, unit_rows
-
-_BATCH = 200
+from repeval_spark.kernels.network import BATCH, Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +43,7 @@ class Job:
         """Roughly proportional to the time that the job takes."""
         if self.probe == "linear":
             return (self.size + 500) * max(problem.classes, 8)
-        return 5 * max(15 * self.size, 200 * min(self.size, _BATCH), 15_000)
+        return 3 * max(15 * self.size, 200 * min(self.size, BATCH), 15_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,16 +96,7 @@ def _model(job: Job, problem: Problem) -> Any:
     if job.probe == "linear":
         # The tolerance is on the mean gradient. scikit-learn's default stops early enough to depend on rotation.
         return LogisticRegression(C=10, max_iter=300, tol=5e-5) if problem.classes else Ridge(alpha=0.1)
-    epochs = max(15, -(-200 // -(-job.size // _BATCH)))  # and at least 200 steps
-    return (MLPClassifier if problem.classes else MLPRegressor)(
-        hidden_layer_sizes=(128,),
-        learning_rate_init=0.005,
-        alpha=0.01,
-        batch_size=min(job.size, _BATCH),
-        max_iter=epochs,
-        n_iter_no_change=epochs,
-        random_state=seed,
-    )
+    return Network(bool(problem.classes), seed)
 
 
 def _logits(model: Any, points: np.ndarray) -> np.ndarray:

@@ -8,31 +8,35 @@ from repeval_spark.metrics.health import Census
 from repeval_spark.spark.columns import micros
 from repeval_spark.spark.frames import SourceFrame
 
+_IDS_A_TASK = 500_000
+_MOST_TASKS = 2_000
+
 
 def take_census(rows: SourceFrame, count_ids: bool = True) -> tuple[SourceFrame, Census]:
     """With an id and a time, only each id's latest row stays. Rows tied for latest all do, and count as repeats."""
     if not rows.has("id") or not (count_ids or rows.has("time")):
         return rows, Census(rows.frame.count())
+    total, named_rows = rows.frame.agg(F.count("*"), F.count("id")).collect()[0]
+    # An aggregate's hash table takes all the heap that it is given, so each task gets a bounded share of the ids.
+    tasks, named = min(named_rows // _IDS_A_TASK + 1, _MOST_TASKS), F.col("id").isNotNull()
+    dealt = rows.frame.where(named).repartition(tasks, "id")
     if rows.has("time"):
         moment = F.coalesce(micros(rows.type_of("time")), F.lit(-(2**63)))
-        moments = rows.frame.groupBy("id", moment.alias("at")).agg(F.count("*").alias("n"))
+        moments = dealt.groupBy("id", moment.alias("at")).agg(F.count("*").alias("n"))
         sums = F.sum("n").alias("n"), F.count("*").alias("moments"), F.max_by("n", "at").alias("latest")
         ids = moments.groupBy("id").agg(*sums)
     else:
-        ids = (
-            rows.frame.groupBy("id")
-            .agg(F.count("*").alias("n"))
-            .withColumns({"moments": F.lit(1), "latest": F.col("n")})
-        )
-    n, latest, named = F.col("n"), F.col("latest"), F.col("id").isNotNull()
-    terms = [n, *(F.when(named, term) for term in (n - latest, n - F.col("moments"), latest - 1)), F.when(~named, n)]
-    total, superseded, *rest = (value or 0 for value in ids.agg(*map(F.sum, terms)).collect()[0])
+        ids = dealt.groupBy("id").agg(F.count("*").alias("n")).withColumns({"moments": F.lit(1), "latest": F.col("n")})
+    n, latest = F.col("n"), F.col("latest")
+    terms = n - latest, n - F.col("moments"), latest - 1
+    superseded, repeats, current = (value or 0 for value in ids.agg(*map(F.sum, terms)).collect()[0])
 
     def latest_only(frame: DataFrame) -> DataFrame:
         last = frame.groupBy("id").agg(F.max(moment).alias("last"))
         return frame.join(last, "id", "left").where(~named | (moment == F.col("last"))).drop("last")
 
-    return rows.derived(latest_only, costly=True) if superseded else rows, Census(total - superseded, superseded, *rest)
+    census = Census(total - superseded, superseded, repeats, current, total - named_rows)
+    return rows.derived(latest_only, costly=True) if superseded else rows, census
 
 
 def with_keys(rows: SourceFrame, census: Census, distinct: bool = True) -> SourceFrame:
