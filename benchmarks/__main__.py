@@ -70,8 +70,8 @@ def _cells(case: Case, mine: Measurement, peer: Measurement, quick: bool) -> lis
     return [
         title,
         f"{mine.seconds:.1f} s",
-        f"{case.against}: {peer.seconds:.1f} s",
-        _times(ratio),
+        f"{case.against}: {peer.seconds:.1f} s" + ", unfinished" * peer.stopped,
+        "over " * peer.stopped + _times(ratio),
         target,
         "; ".join(quality),
         memory,

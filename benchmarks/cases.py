@@ -131,7 +131,7 @@ def _cases(
     if wanted("issues"):
         path = blobs(200_000, 384)
         mine, datalab = Work(ours.issues, (path,), (blobs(2_000),)), peer(peers.cleanlab_issues, path)
-        yield Case("issues", "Rows to fix; 200,000 x 384", mine, "cleanlab", datalab, 1 / 3)
+        yield Case("issues", "Rows to fix; 200,000 x 384", mine, "cleanlab", replace(datalab, limit=300), 1 / 3)
     if wanted("issues-1m"):
         path = blobs(10**6)
         yield Case("issues-1m", "Rows to fix; 1M x 128", Work(ours.issues, (path,)), "Scan", Work(peers.scan, (path,)))

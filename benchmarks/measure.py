@@ -1,6 +1,7 @@
 """Timing one piece of work in a warm session, and watching its memory."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ class Work:
     judge: Callable[..., Quality] | None = None  # quality from the result and the arguments, outside the timing
     memory: str = "2g"  # works with the same driver memory share a session
     code: str | None = None  # the folder of another release of repeval
+    limit: int = 0  # seconds after which a slow peer is stopped; its time is then a lower bound
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Measurement:
     quality: Quality
     megabytes: Mapping[str, float] = field(default_factory=dict)  # peak resident size: driver, jvm, worker
     traffic: tuple[float, ...] = ()  # in one repeat: millions of rows read, and megabytes shuffled
+    stopped: bool = False
+
+
+class _OutOfTime(BaseException):
+    """Not an `Exception`, which a peer might catch."""
 
 
 def session(memory: str = "2g") -> SparkSession:
@@ -55,12 +62,29 @@ def measure(work: Work) -> Measurement:
     with _peaks() as peaks:
         for _ in range(work.repeats):
             started = time.perf_counter()
-            result = timed()
+            try:
+                with _within(work.limit):
+                    result = timed()
+            except _OutOfTime:
+                return Measurement(work.limit, {}, stopped=True)
             times.append(time.perf_counter() - started)
     stages = [each for stage, each in _traffic(spark).items() if stage not in before]
     traffic = tuple(sum(column) / work.repeats for column in zip(*stages, strict=True))
     spark.catalog.clearCache()
     return Measurement(min(times), work.judge(result, *work.arguments) if work.judge else result, peaks, traffic)
+
+
+@contextmanager
+def _within(seconds: int) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 def _traffic(spark: Any) -> dict[int, tuple[float, float]]:

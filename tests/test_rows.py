@@ -72,7 +72,8 @@ def test_undated_rows_are_counted_and_told(frame):
 
 
 @pytest.mark.parametrize(("seed", "rows"), [(0, 40), (1, 400), (2, 400), (3, 2_000), (4, 2 * LARGE)])
-def test_the_counts_add_up_to_the_rows_of_the_source(delta, seed, rows):
+def test_the_counts_add_up_to_the_rows_of_the_source(delta, monkeypatch, seed, rows):
+    monkeypatch.setattr("repeval_spark.spark.census._IDS_A_TASK", rows // 5)  # several tasks count the ids
     rng = np.random.default_rng(seed)
     faults = rng.choice(["none", "null", "nan", "short"], rows, p=rng.dirichlet([20, 3, 1, 1]))
     times = rng.choice(["in", "undated", "future", "old"], rows, p=rng.dirichlet([20, 2, 2, 2]))

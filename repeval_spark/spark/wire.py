@@ -1,6 +1,6 @@
 """Python objects as DataFrame rows: how summaries and blocks cross a shuffle, reach the driver, or leave it.
 
-Each object is cut into 8 KB rows. An Arrow batch is 10,000 rows whatever they weigh, and the library may not
+Each object is cut into 2 KB rows. An Arrow batch is 10,000 rows whatever they weigh, and the library may not
 change that setting, so small rows are what bounds a task's memory.
 """
 
@@ -19,29 +19,29 @@ from pyspark.sql import functions as F
 
 from repeval_spark import limits
 from repeval_spark.engine import Message
+from repeval_spark.kernels.arrays import rank_within, runs
 
 SCHEMA = "address long, part int, message long, piece int, data binary"
-_PIECE = 8_192
+_PIECE = 2_048
 _BATCH_BYTES = 8 * limits.MB
 
 Batches = Iterator[pa.RecordBatch]
 
 
 def packed(messages: Iterable[Message]) -> Batches:
-    waiting: list[tuple[int, int, int, int, bytes]] = []
-    for address, part, content in messages:
-        data, name = cloudpickle.dumps(content, protocol=5), int.from_bytes(os.urandom(8), "little", signed=True)
-        for piece, start in enumerate(range(0, len(data), _PIECE)):
-            waiting.append((address, part, name, piece, data[start : start + _PIECE]))
-            if len(waiting) * _PIECE >= _BATCH_BYTES:
-                yield _batch(waiting)
-                waiting = []
+    waiting, size = list[Message](), 0
+    for message in messages:
+        waiting.append(message._replace(content=cloudpickle.dumps(message.content, protocol=5)))
+        size += len(waiting[-1].content)
+        if size >= _BATCH_BYTES:
+            yield from _cut(waiting)
+            waiting, size = [], 0
     if waiting:
-        yield _batch(waiting)
+        yield from _cut(waiting)
 
 
 def unpacked(batches: Iterable[pa.RecordBatch]) -> Iterator[Message]:
-    return _joined(row for batch in batches for row in _rows(batch))
+    return _joined(row for batch in batches for row in _stretches(batch))
 
 
 def collected(frame: DataFrame) -> Iterator[Message]:
@@ -79,15 +79,30 @@ def _from_data(work: Callable[[Any, int], Batches], copies: int, batches: Batche
         yield from work(pickle.loads(message.content), message.address % copies)
 
 
-def _batch(rows: list[tuple[int, int, int, int, bytes]]) -> pa.RecordBatch:
-    kinds = (pa.int64(), pa.int32(), pa.int64(), pa.int32(), pa.binary())
-    arrays = [pa.array(values, kind) for values, kind in zip(zip(*rows, strict=True), kinds, strict=True)]
-    return pa.RecordBatch.from_arrays(arrays, ["address", "part", "message", "piece", "data"])
+def _cut(frozen: list[Message]) -> Batches:
+    """Messages whose contents are bytes, as rows that point into one buffer."""
+    addresses, parts, contents = zip(*frozen, strict=True)
+    sizes = np.array([len(each) for each in contents])
+    owners = np.repeat(np.arange(len(frozen)), -(-sizes // _PIECE))
+    pieces = rank_within(owners).astype(np.int32)
+    offsets = np.append((sizes.cumsum() - sizes)[owners] + pieces * _PIECE, sizes.sum()).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(contents))]
+    columns = {
+        "address": np.array(addresses, np.int64)[owners],
+        "part": np.array(parts, np.int32)[owners],
+        "message": np.frombuffer(os.urandom(8 * len(frozen)), np.int64)[owners],
+        "piece": pieces,
+        "data": pa.Array.from_buffers(pa.binary(), len(owners), buffers),
+    }
+    return iter(pa.table(columns).to_batches(_BATCH_BYTES // _PIECE))
 
 
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
-    for start in range(0, batch.num_rows, 1_024):
-        yield from zip(*(column.slice(start, 1_024).to_pylist() for column in batch.columns), strict=True)
+def _stretches(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    """Each message's rows in this batch, as one row."""
+    data, heads = batch["data"].cast(pa.large_binary()), [each.to_numpy() for each in batch.columns[:4]]
+    offsets = np.frombuffer(data.buffers()[1], np.int64)[data.offset :]
+    for _, rows in runs(np.cumsum(heads[3] == 0)):
+        yield *(int(each[rows.start]) for each in heads), data.buffers()[2][offsets[rows.start] : offsets[rows.stop]]
 
 
 def _joined(rows: Iterable[Any]) -> Iterator[Message]:
