@@ -181,9 +181,8 @@ def _nearest(
     if not products.fits:
         return _nearest(queries, references, k, visible, np.float64, dot)
     crowded = []
-    step = max(
-        128, min(queries.shape[1], 512), min(2_048, _TILE_SCORES // len(references))
-    )  # wide rows repay a tall tile
+    least = max(128, min(queries.shape[1], 512))  # wide rows repay a tall tile
+    step = max(least, min(2_048, _TILE_SCORES // len(references)))
     for part in spans(len(queries), step if visible is None else min(step, max(64, len(queries) // 8))):
         left = products.left(queries[part])
         if dtype is np.float32 and not fits_float32(left):
