@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from repeval_spark.studies.audit import evaluate
     from repeval_spark.studies.compare import compare
     from repeval_spark.studies.evaluator import Evaluator
-    from repeval_spark.studies.issues import find_issues
+    from repeval_spark.studies.issues.deduplicate import deduplicate
+    from repeval_spark.studies.issues.find import find_issues
     from repeval_spark.studies.neighbors import nearest_neighbors
     from repeval_spark.studies.rank import rank
 
@@ -26,6 +27,7 @@ __all__ = [
     "Report",
     "__version__",
     "compare",
+    "deduplicate",
     "evaluate",
     "find_issues",
     "history",
@@ -38,7 +40,8 @@ __all__ = [
 _HOMES = {
     "Dataset": "options.dataset",
     "Evaluator": "studies.evaluator",
-    "find_issues": "studies.issues",
+    "find_issues": "studies.issues.find",
+    "deduplicate": "studies.issues.deduplicate",
     "Report": "report.report",
     "compare": "studies.compare",
     "evaluate": "studies.audit",

@@ -19,6 +19,8 @@ DRIVER_ROWS = 20_000  # up to here, a table is read once and worked on in the dr
 DIRECT_ROWS = 40_000  # up to here, checking that the vectors can be read directly costs more than it saves
 SAMPLE_BYTES = 256 * MB
 CLOSURE_BYTES = 32 * MB  # vectors that may travel inside a Spark plan
+PLAN_BYTES = 100 * MB  # all the functions of one job; Spark Connect refuses a plan of 128 MB
+RESULT_BYTES = 512 * MB  # what one job sends to the driver; Spark's default limit is 1 GB
 SHARD_BYTES = 96 * MB  # reference vectors that one join task holds
 
 

@@ -45,9 +45,11 @@ class Result:
         return ",".join(f"{key}={text}" for key, text in sorted((self.options | {name: value}).items()))
 
     def has_options(self, wanted: Mapping[str, object]) -> bool:
-        """Whether `params` holds all of `wanted`. Numbers match however they are written."""
+        """Whether `params` holds all of `wanted`. Numbers match however they are written, but names are text."""
         own = self.options
-        return all(name in own and _canonical(own[name]) == _canonical(value) for name, value in wanted.items())
+        return all(
+            name in own and _canonical(name, own[name]) == _canonical(name, value) for name, value in wanted.items()
+        )
 
 
 def exact(value: float, rows: int, text: str | None = None) -> Result:
@@ -115,7 +117,9 @@ def _figure(value: float, std_error: float | None, kind: str, rows: int, text: s
     return Result(float(value), error, kind, text, n_rows=int(rows))
 
 
-def _canonical(value: object) -> str:
+def _canonical(name: str, value: object) -> str:
+    if name == "model":  # 1.1 and 1.10 are two models
+        return str(value)
     try:
         return f"{float(str(value)):.12g}"
     except ValueError:

@@ -6,9 +6,11 @@ from copy import copy
 import pytest
 from threadpoolctl import threadpool_limits
 
+from repeval_spark import limits
 from repeval_spark.cli import main
 from repeval_spark.engine.planner import SUMMARIES
 from repeval_spark.metrics import GROUPS, METRICS
+from repeval_spark.spark.table import SparkTable
 from repeval_spark.studies import compare  # noqa: F401  (declares the studies' summaries before any test saves them)
 from tests import sessions
 from tests.tables import arrow, write_delta
@@ -56,6 +58,25 @@ def _one_thread():
 def unpinned(connect, tmp_path):
     """The settings that a DataFrame or view needs in this session."""
     return {"scratch": str(tmp_path / "scratch")} if connect else {}
+
+
+@pytest.fixture(params=["driver", pytest.param("spark", marks=pytest.mark.slow)])
+def either_path(request, monkeypatch):
+    """Runs a test as it is, and again with limits so low that a small table takes the paths of a large one."""
+    if request.param == "driver":
+        yield request.param
+        return
+    lowered = {"DRIVER_ROWS": 0, "EXACT_ROWS": 400, "SHARD_BYTES": 100_000}
+    for name, value in lowered.items():
+        monkeypatch.setattr(limits, name, value)
+    monkeypatch.setattr("repeval_spark.spark.join_plan.CHEAP_PRODUCTS", 0)
+    monkeypatch.setattr("repeval_spark.spark.join_plan.TUNING_QUERIES", 100)
+    monkeypatch.setattr("repeval_spark.spark.join_plan._ROWS_PER_CELL", 8)
+    monkeypatch.setattr("repeval_spark.studies.neighbors._whole_if_small", lambda _: 0)
+    scans, real = [], SparkTable.scan
+    monkeypatch.setattr(SparkTable, "scan", lambda table, parts: scans.append(1) or real(table, parts))
+    yield request.param
+    assert scans, "the table was never scanned on Spark"
 
 
 @pytest.fixture

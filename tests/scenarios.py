@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 import repeval_spark as rs
 from tests import sessions
-from tests.tables import blobs, figures, weeks, write_delta
+from tests.tables import arrow, blobs, figures, weeks, write_delta
 
 
 def write_inputs(folder):
@@ -45,6 +46,18 @@ def over_connect(folder):
     (folder / "connect.json").write_text(json.dumps(every_feature(spark, folder, scratch=str(folder / "scratch"))))
 
 
+def large_arrow_tables(folder):
+    """Together they are more than the plan of one query may hold."""
+    sessions.start(folder / "warehouse", connect=True)
+    rng, rows = np.random.default_rng(0), np.arange(21_000)
+    labels = pa.array(rows % 4, mask=rows >= 400)
+    tables = {
+        name: arrow(id=rows, y=labels, embedding=rng.standard_normal((21_000, 384), np.float32)) for name in "abcde"
+    }
+    report = rs.rank({name: rs.Dataset(table, label="y") for name, table in tables.items()}, decide_by="retrieval_ndcg")
+    print(list(report.ranking["rows"]))
+
+
 def save(folder):
     sessions.start(folder / "warehouse")
     saving_run(folder).save(folder / "out")
@@ -55,4 +68,6 @@ def saving_run(folder):
 
 
 if __name__ == "__main__":
-    {"over_connect": over_connect, "save": save}[sys.argv[1]](Path(sys.argv[2]))
+    {"over_connect": over_connect, "large_arrow_tables": large_arrow_tables, "save": save}[sys.argv[1]](
+        Path(sys.argv[2])
+    )

@@ -39,6 +39,34 @@ def blobs(rows, dimension=8, k=4, spread=1.0, seed=0, apart=4.0):
     return (centres[classes] + spread * rng.normal(size=(rows, dimension))).astype(np.float32), classes
 
 
+def texts(rows, seed=0, topics=40, dimension=96):
+    """Unit vectors shaped as text embeddings are, with a falling spectrum and loose topics; and their topics."""
+    spectrum = np.arange(1, dimension + 1) ** -0.3
+    centres = np.random.default_rng([topics, dimension]).normal(size=(topics, dimension))
+    rng = np.random.default_rng(seed)
+    classes = rng.integers(topics, size=rows)
+    vectors = (centres[classes] + 0.9 * rng.normal(size=(rows, dimension))) * spectrum
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32), classes
+
+
+def near_copies(vectors, copies, cosine_distance=0.0014, seed=0):
+    """So many noisy copies of each unit vector, at about this distance from each other."""
+    repeated = vectors.repeat(copies, axis=0)
+    noise = np.random.default_rng(seed).normal(size=repeated.shape) * np.sqrt(cosine_distance / vectors.shape[1])
+    return (repeated + noise).astype(np.float32)
+
+
+def factors(items=1_500, users=900, dimension=24, seed=0):
+    """Item factors from the SVD of simulated purchases, and each item's purchases. Popular items have long vectors."""
+    rng = np.random.default_rng(seed)
+    taste = rng.normal(size=(users, 6)) @ rng.normal(size=(6, items)) * 0.6
+    odds = np.exp(taste + 1.6 * rng.normal(size=items) + 0.7 * rng.normal(size=(users, 1)) - 5)
+    bought = rng.random((users, items)) < odds / (1 + odds)
+    bought = bought[:, bought.any(axis=0)]
+    _, values, axes = np.linalg.svd(bought.astype(float), full_matrices=False)
+    return (axes[:dimension].T * values[:dimension]).astype(np.float32), bought.sum(axis=0)
+
+
 def week(k, rows_each, seed, event=None, dimension=16):
     """Planted clusters. An event strikes cluster 0; in a merge, cluster 1 too."""
     centres = np.random.default_rng(k).normal(size=(k, dimension)) * 5

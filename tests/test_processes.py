@@ -24,7 +24,7 @@ from deltalake import DeltaTable
 
 import repeval_spark as rs
 from tests import scenarios, sessions
-from tests.tables import assert_same_figures, figures
+from tests.tables import assert_same_figures, blobs, figures, write_delta
 
 ROOT = Path(__file__).parent.parent
 REPEVAL = str(Path(sys.executable).parent / "repeval")
@@ -114,6 +114,25 @@ def test_a_signal_stops_the_run_in_one_line_and_removes_the_copy(folder, tmp_pat
     assert list(tmp_path.glob("copies/*")) == []
 
 
+@pytest.mark.slow
+def test_sigterm_while_the_probes_are_fitted_ends_the_command_in_one_line(tmp_path):
+    vectors, classes = blobs(20_000, 256, 900, spread=6)  # these fits take minutes
+    command = [
+        REPEVAL,
+        "issues",
+        write_delta(tmp_path / "t", id=range(20_000), embedding=vectors, y=classes),
+        "--label",
+        "y",
+    ]
+    with started(command, tmp_path) as process:
+        next(line for line in process.stderr if "Fitting the probes" in line)
+        time.sleep(3)
+        process.terminate()
+        process.wait(timeout=20)
+        assert process.stderr.readline() == "repeval: Stopped by SIGTERM.\n"
+    assert process.returncode == 143
+
+
 def test_no_java():
     code, _, err = finished([REPEVAL, "audit", "t", "--quiet"], JAVA_HOME="/nowhere")
     assert (code, err.count("\n"), "Install Java 17" in err) == (2, 1, True)
@@ -167,6 +186,14 @@ def test_every_feature_gives_the_same_figures_over_connect_with_caching_refused(
         _, err = process.communicate(timeout=400)
     assert process.returncode == 0, err
     assert_same_figures(json.loads((folder / "connect.json").read_text()), classic)
+
+
+@pytest.mark.skipif(not find_spec("grpc"), reason="needs the connect extra")
+@pytest.mark.slow
+def test_five_large_arrow_tables_are_ranked_over_connect(tmp_path):
+    code, out, err = finished([sys.executable, "-m", "tests.scenarios", "large_arrow_tables", tmp_path])
+    assert code == 0, err
+    assert str([21_000] * 5) in out
 
 
 def kill_a_busy_executor(process):

@@ -28,7 +28,7 @@ def test_models_are_ranked_and_real_differences_told_from_others(delta, tmp_path
         [1, 2, 3, 4],
     )
     assert (list(ranking.verdict), list(ranking.bytes_per_vector)) == (
-        ["same", "same", "worse", "worse"],
+        ["leader", "same", "worse", "worse"],
         [96, 96, 192, 192],
     )
     assert report.get("retrieval_ndcg", model="noisy", at=10).value == ranking.retrieval_ndcg[2]
@@ -58,16 +58,17 @@ def test_models_in_three_tables(frame):
 
 
 def test_each_copy_against_numpy(frame):
-    x = VECTORS.astype(float)
+    x = VECTORS / np.linalg.norm(VECTORS.astype(float), axis=1, keepdims=True)  # as an index for cosine holds them
     low, span = x.min(axis=0), np.ptp(x, axis=0)
     axes = np.linalg.svd(x, full_matrices=False)[2]
     copies = {
-        "float16": x.astype(np.float16),
+        "float16": VECTORS.astype(np.float16),
         "int8": low + np.round((x - low) / np.where(span, span, 1) * 255) / 255 * span,
         "truncate:12": x[:, :12],
         "pca:8": x @ axes[:8].T,
         "pca:16+float16": (x @ axes[:16].T).astype(np.float16),
-        "binary": np.where(x > x.mean(axis=0), 1.0, -1.0),
+        "binary": np.where(x > 0, 1.0, -1.0),
+        "binary:mean": np.where(x > x.mean(axis=0), 1.0, -1.0),
     }
     report = rs.rank(frame(embedding=VECTORS), compress=list(copies), distance="cosine")
     ranking, true = report.ranking.set_index("model"), np.argsort(cdist(x, x, "cosine"))[:, 1:11]
@@ -75,10 +76,10 @@ def test_each_copy_against_numpy(frame):
         gaps = cdist(copy, copy, "cosine").round(9) + 1e-10 * RNG.random(1_200) + 9 * np.eye(1_200)
         found = (true[:, :, None] == np.argsort(gaps)[:, None, :40]).any(axis=1)
         expected = pytest.approx(
-            (found[:, :10].sum() / 12_000, found.sum() / 12_000), abs=0.015 if name == "binary" else 1e-3
+            (found[:, :10].sum() / 12_000, found.sum() / 12_000), abs=0.015 if "binary" in name else 1e-3
         )
         assert (ranking.neighbor_overlap[name], ranking.rescored_overlap[name]) == expected, name
-    assert ranking.bytes_per_vector[["original", *copies]].tolist() == [96, 48, 24, 48, 32, 32, 3]
+    assert ranking.bytes_per_vector[["original", *copies]].tolist() == [96, 48, 24, 48, 32, 32, 3, 3]
     assert (ranking.index[0], ranking.verdict["pca:8"]) == ("original", "changed")
     assert report.reason.startswith("int8 is the smallest copy")
 

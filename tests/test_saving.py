@@ -240,3 +240,58 @@ def test_tables_of_format_1_open_whole_and_take_new_runs(spark, tmp_path, monkey
         assert "of 1 earlier runs" in report.checks[0].text
     assert report.save_assignments("./assignments")
     assert (len(stored("assignments")), rs.history("./results").where("run_id like 'old%'").count()) == (120, len(old))
+
+
+@pytest.mark.core
+def test_a_retry_saves_its_assignments_under_the_time_of_the_saved_results(source, tmp_path):
+    audit(source, run_id="r").save(tmp_path / "results")
+    retry = audit(source, run_id="r")
+    assert not retry.save(tmp_path / "results")
+    retry.save_assignments(tmp_path / "assignments")
+    assert set(stored(tmp_path / "assignments")["run_at"]) == set(stored(tmp_path / "results")["run_at"])
+
+
+@pytest.mark.parametrize(
+    "test", [{"min": 0.4}, pytest.param({"max_drop": 0.2}, marks=pytest.mark.core)], ids=["min", "max_drop"]
+)
+def test_a_failed_runs_centres_are_not_started_from(frame, tmp_path, test):
+    healthy, broken = blobs(300, k=6)[0], blobs(300, k=6, apart=0)[0]
+    settings = {
+        "name": "weekly",
+        "k": 6,
+        "cluster_table": tmp_path / "clusters",
+        "checks": {"metric": "silhouette", **test},
+    }
+    reports = []
+    for day, vectors in enumerate([healthy, broken, healthy], 1):
+        table = frame(id=np.arange(300), embedding=vectors)
+        reports.append(rs.evaluate(table, run_id=f"day{day}", as_of=f"2025-01-0{day}", **settings, **QUICK))
+        reports[-1].save(tmp_path / "results")
+    assert reports[2]["started_from"].text == "day1"
+    assert sorted(reports[2].assignments().collect()) == sorted(reports[0].assignments().collect())
+
+
+@pytest.mark.quick
+def test_tables_of_commit_9a2cfe5_open_whole_and_take_new_runs(spark, run, tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parent / "released/9a2cfe5", tmp_path, dirs_exist_ok=True)
+    write_delta(tmp_path / "products", id=np.arange(60), embedding=VECTORS, label=CLASSES)
+    write_delta(
+        tmp_path / "dirty", id=np.arange(61), embedding=VECTORS[np.arange(61) % 60], label=CLASSES[np.arange(61) % 60]
+    )
+    monkeypatch.chdir(tmp_path)
+    before = {name: stored(name).to_pandas() for name in ("results", "clusters", "issues")}
+    data, checks = rs.Dataset("./products", label="label"), {"metric": "silhouette", "max_drop": 1e-6}
+    report = rs.evaluate(data, name="weekly", cluster_table="./clusters", checks=checks)
+    assert report.save("./results")
+    assert report["started_from"].text == "old0"
+    assert report.checks[0].text.startswith("passed")
+    assert run("issues", "./dirty", "--label", "label", "--show", "label", "--output", "./issues")[0] is None
+    assert rs.history("./results").where("run_id like 'old%'").count() == len(before["results"])
+    assert "model=binary" in run("history", "./results")[1]
+    for name, old in before.items():
+        now = stored(name).to_pandas()
+        is_old = now["run_id"].str.startswith("old")
+        assert sorted(map(str, now.loc[is_old, old.columns].to_dict("records"))) == sorted(
+            map(str, old.to_dict("records"))
+        )
+        assert not is_old.all()

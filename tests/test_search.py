@@ -63,7 +63,7 @@ def test_a_shard_searches_only_the_probed_cells():
     references, cells = block(rng.normal(size=(500, 4))), rng.integers(5, size=500)
     queries, probed = rng.normal(size=(30, 4)), np.array([rng.choice(7, 3, replace=False) for _ in range(30)])
     shard = Shard.of(references, cells, 2)
-    _, found, _ = shard.search(queries, probed, 2)
+    _, found, _ = shard.search(block(queries), probed, 2)
     gaps = np.where(
         (cells[None, :, None] == probed[:, None, :]).any(axis=2), cdist(queries, references.vectors), np.inf
     )

@@ -6,7 +6,7 @@ from dataclasses import Field
 from typing import Any
 
 from repeval_spark.errors import InputError, unknown
-from repeval_spark.options import config
+from repeval_spark.options import config, parsing
 from repeval_spark.version import VERSION
 
 _POSITIONAL = ("source", "new_source")
@@ -23,9 +23,11 @@ _REPEATABLE = (
     "checks",
     "id",
     "join_on",
+    "query_id",
+    "doc_id",
     "slice_by",
 )
-_COLUMN_LISTS = ("id", "show", "join_on", "slice_by")
+_COLUMN_LISTS = ("id", "show", "join_on", "query_id", "doc_id", "slice_by")
 _EXIT_CODES = "Exit codes: 0 done, 1 the run broke, 2 bad input or settings, 3 a check failed, 130 or 143 stopped."
 
 
@@ -97,7 +99,7 @@ def _add_field(group: Any, field: Field[Any]) -> None:
     flag = f"--{field.name.replace('_', '-')}"
     if field.name in _POSITIONAL:
         group.add_argument(field.name, nargs="?", help=about)
-    elif isinstance(field.default, bool):
+    elif field.metadata["parse"] is parsing.flag:
         group.add_argument(flag, nargs="?", const=True, metavar="BOOL", help=about)
     else:
         flags = (flag[1:], flag) if len(field.name) == 1 else (flag,)

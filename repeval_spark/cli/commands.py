@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import permutations
 from pathlib import Path
@@ -42,21 +43,30 @@ def _job(options: dict[str, Any], command: str) -> None:
     _check_html_target(job.outputs.html)
     if job.outputs.output is None and any("max_drop" in rule.tests for rule in job.settings.checks):
         raise InputError("A max_drop check looks back at saved runs. Set output to the results table.")
-    spark, ours = _start(*(each.source for each in job.datasets.values()))
-    with explained():
+    with _started(*(each.source for each in job.datasets.values())) as (spark, ours), explained():
         (_issues if command == "issues" else _carry_out)(job, spark, ours, options)
 
 
 def _issues(job: config.Job, spark: "SparkSession", ours: bool, options: dict[str, Any]) -> None:
     from repeval_spark.cli import issues
     from repeval_spark.report.record import Source
-    from repeval_spark.studies.issues import read_for_issues
+    from repeval_spark.spark.keeper import require_scratch_outside
+    from repeval_spark.studies.issues.find import read_for_issues
 
-    rows = read_for_issues(*job.datasets.values())
+    (dataset,) = job.datasets.values()
+    rows = read_for_issues(dataset, job.issues, job.settings)
+    require_scratch_outside(spark, job.settings.scratch, rows.snapshots)
     _check_targets(spark, {"output": (job.outputs.output, issues.COLUMNS)}, ours, [Source.of(rows.dataset, rows)])
+    issues.check_output(rows, job)
     valid = [console.Grid("", ["note"], [["The settings and the schema are valid. Nothing was computed or written."]])]
-    grids, records = (valid, []) if options["dry_run"] else issues.find(rows, job)
-    _show(options, lambda: records, lambda: console.tables(grids))
+
+    def show(grids: list[console.Grid], records: list[dict[str, Any]]) -> None:
+        _show(options, lambda: records, lambda: console.tables(grids))
+
+    if options["dry_run"]:
+        show(valid, [])
+    else:
+        issues.find(rows, job, show)
 
 
 def _carry_out(job: config.Job, spark: "SparkSession", ours: bool, options: dict[str, Any]) -> None:
@@ -104,26 +114,25 @@ def _deliver(report: "Report", outputs: config.Outputs, options: dict[str, Any])
 
 
 def _demo(options: dict[str, Any]) -> None:
-    spark, folder = _start()[0], Path(".", options["folder"])
-    from repeval_spark.cli.demo import write_digits
+    folder = Path(".", options["folder"])
+    with _started() as (spark, _):
+        from repeval_spark.cli.demo import write_digits
 
+        source = write_digits(spark, folder)
     outputs = {"output": f"{folder}/audits", "html": str(folder / "report.html")}
-    _job(
-        options | outputs | {"source": write_digits(spark, folder), "label": "digit", "dry_run": False}, command="audit"
-    )
+    _job(options | outputs | {"source": source, "label": "digit", "dry_run": False}, command="audit")
 
 
 def _history(options: dict[str, Any]) -> None:
     runs = parsing.parse_as("runs", options["runs"], parsing.whole(1, 1_000))
     names = [each.name for name in options.get("metrics", "").split(",") if name for each in _named(name.strip())]
-    _start(options["table"])
-    from repeval_spark.report import store
-    from repeval_spark.report.history import trend_grids
+    with _started(options["table"]):
+        from repeval_spark.report import store
+        from repeval_spark.report.history import trend_grids
 
-    frame = store.history(options["table"], options.get("name"))
-    trend = store.trends(
-        frame.where(frame["metric"].isin(names) | (frame["scope"] == "check")) if names else frame, runs
-    )
+        frame = store.history(options["table"], options.get("name"))
+        chosen = frame.where(frame["metric"].isin(names) | (frame["scope"] == "check")) if names else frame
+        trend = store.trends(chosen, runs)
     if not (trend["scope"] == "overall").any():
         raise InputError(f"No saved result in {options['table']} matches. Check --name and --metrics.")
     overall = trend[trend["scope"] == "overall"].drop(columns=["scope", "key"])
@@ -146,14 +155,15 @@ def _named(name: str) -> list[Metric]:
     return chosen
 
 
-def _start(*tables: str) -> tuple["SparkSession", bool]:
+@contextmanager
+def _started(*tables: str) -> Iterator[tuple["SparkSession", bool]]:
     """The session, and whether it was made for this command and so ends with it."""
     running = session.running_session()
     if running is None:
         progress.step("Starting Spark")
     spark = running or session.current_session(session.suited_to(tables))
-    signals.listen(spark)
-    return spark, running is None
+    with signals.own_jobs(spark):
+        yield spark, running is None
 
 
 def _check_html_target(path: str | None) -> None:
@@ -173,7 +183,7 @@ def _check_tables(spark: "SparkSession", outputs: config.Outputs, ours: bool, st
     targets = {
         "output": (outputs.output, store.SCHEMA.names),
         "assignments": (outputs.assignments, [*store.ASSIGNMENT_COLUMNS, *timed]),
-        "cluster-table": (study.settings.cluster_table, cluster_table.SCHEMA.names),
+        "cluster-table": (study.settings.cluster_table, cluster_table.REQUIRED),
     }
     _check_targets(spark, targets, ours, study.sources)
 

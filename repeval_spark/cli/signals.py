@@ -4,10 +4,11 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 from repeval_spark.spark.session import is_connect
 
@@ -26,7 +27,7 @@ class Stopped(KeyboardInterrupt):
 def stoppable() -> Iterator[None]:
     before = {number: signal.getsignal(number) for number in _SIGNALS}
     silenced = logging.root.manager.disable
-    listen(None)
+    _listen(lambda: None)
     try:
         yield
     except Exception as error:  # a library may have turned the stop into an error of its own
@@ -41,9 +42,23 @@ def stoppable() -> Iterator[None]:
         _install(before)
 
 
-def listen(spark: Any) -> None:
-    """Again once Spark has started, which takes SIGINT for itself."""
-    _install(dict.fromkeys(_SIGNALS, partial(_stop, spark)))
+@contextmanager
+def own_jobs(spark: Any) -> Iterator[None]:
+    """Tag the jobs that start inside, so that a signal cancels these and no others of a shared session."""
+    tag = f"repeval-{uuid4().hex}"
+    owner = spark if is_connect(spark) else spark.sparkContext
+    add, remove = (owner.addTag, owner.removeTag) if is_connect(spark) else (owner.addJobTag, owner.removeJobTag)
+    add(tag)
+    _listen(partial(_cancel, spark, tag))  # again, since Spark takes SIGINT for itself when it starts
+    try:
+        yield
+    finally:
+        with suppress(Exception):  # the signal may have ended Spark too
+            remove(tag)
+
+
+def _listen(cancel: Callable[[], None]) -> None:
+    _install(dict.fromkeys(_SIGNALS, partial(_stop, cancel)))
 
 
 def _install(handlers: dict[signal.Signals, Any]) -> None:
@@ -52,22 +67,23 @@ def _install(handlers: dict[signal.Signals, Any]) -> None:
             signal.signal(number, handler or signal.SIG_DFL)
 
 
-def _stop(spark: Any, number: int, _: object) -> None:
+def _stop(cancel: Callable[[], None], number: int, _: object) -> None:
     _install(dict.fromkeys(_SIGNALS, signal.SIG_IGN))  # a second signal must not cut the clean-up short
     logging.disable()  # Py4J logs the interruption with its trace
     # This thread's connection to Spark is in mid-call.
-    cancelling = threading.Thread(target=_cancel, args=(spark,), daemon=True)
+    cancelling = threading.Thread(target=cancel, daemon=True)
     cancelling.start()
     cancelling.join(_PATIENCE)
     raise Stopped(number)
 
 
-def _cancel(spark: Any) -> None:
-    with suppress(Exception):  # Spark has not started, or the signal has ended it too
+def _cancel(spark: Any, tag: str) -> None:
+    with suppress(Exception):  # the signal may have ended Spark too
         if is_connect(spark):
-            spark.interruptAll()
+            spark.interruptTag(tag)
             return
-        spark.sparkContext.cancelAllJobs()
-        while spark.sparkContext.statusTracker().getActiveStageIds():
+        spark.sparkContext.cancelJobsWithTag(tag)
+        tracker = spark.sparkContext.statusTracker()
+        while set(tracker.getActiveJobsIds()) & set(tracker._jtracker.getJobIdsForTag(tag)):
             time.sleep(0.05)
         time.sleep(0.5)  # a cancelled task may still be writing

@@ -51,7 +51,9 @@ class Platform(Protocol):
     def predicting(self, table: Table, models: dict[str, Any], raw: bool) -> Table:
         """`table` with a text column of each model's predictions; if `raw`, from the vectors as they are stored."""
 
-    def count(self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing]) -> dict[str | None, Counts]:
+    def count(
+        self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing], singletons: bool
+    ) -> dict[str | None, Counts]:
         """Rows by cluster and label, where their table of counts would not fit in a task."""
 
 

@@ -128,8 +128,10 @@ def whole(table: Table, every_pair: bool) -> Block | None:
 def _measure(table: Table, fitted: Fitted, strata: Strata) -> Steps[Measured]:
     clusters = len(fitted.clustering.names)
     adders = {slicing: partial(_queries, clusters, slicing) for slicing in strata}
-    parts = {slicing: Fold(partial(add, None), update=add) for slicing, add in adders.items()}
-    found = yield Scan(table, {"moments": Fold(partial(_moments, clusters), True), **parts})
+    query_bytes = 2 * QUERIES * table.dimension * table.number_bytes
+    parts = {slicing: Fold(partial(add, None), update=add, size=query_bytes) for slicing, add in adders.items()}
+    moments = Fold(partial(_moments, clusters), True, size=8 * clusters * table.dimension)
+    found = yield Scan(table, {"moments": moments, **parts})
     return Measured(fitted, found.pop("moments"), found)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from repeval_spark import limits, progress
+from repeval_spark import progress
 from repeval_spark.engine.roles import Roles
 from repeval_spark.engine.scan import Part, Parts
 from repeval_spark.engine.table import MemoryTable, Table
@@ -30,7 +30,6 @@ class Scan:
 
     table: Table
     parts: Part | Parts
-    weight: int = 0  # the bytes that its functions carry to every task
     found: dict[Any, Any] | None = None
 
 
@@ -157,9 +156,7 @@ def measure(subjects: Sequence[Subject], names: Sequence[str] | None = None) -> 
             return
         by_root: dict[Table, list[Scan]] = defaultdict(list)
         for scan in ready:
-            scans = by_root[scan.table.root]
-            if not scans or sum(each.weight for each in (*scans, scan)) <= 3 * limits.CLOSURE_BYTES:
-                scans.append(scan)  # the rest wait for the next read
+            by_root[scan.table.root].append(scan)
         if len({isinstance(root, MemoryTable) for root in by_root}) > 1:  # what these give may join the real read
             by_root = {root: scans for root, scans in by_root.items() if isinstance(root, MemoryTable)}
             number -= 1

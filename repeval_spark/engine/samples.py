@@ -19,12 +19,12 @@ def drawn(table: Table, rows: int, among: int) -> Steps[Block]:
     """The first `rows` rows of a table that is thought to have `among`. If it has far fewer, this scans again."""
     if isinstance(table, MemoryTable) and table.rows:
         return table.block.head(rows)
-    found = yield Scan(table, {"rows": _sampler(rows, among, table.dimension), "available": Fold(len)})
+    found = yield Scan(table, {"rows": _sampler(rows, among, table), "available": Fold(len)})
     if "available" not in found:
         raise TooFewRows("No row has a usable vector.")
     gathered = found.pop("rows", [])
     if sum(map(len, gathered)) < min(rows, found["available"]):
-        gathered = yield Scan(table, _sampler(rows, found["available"], table.dimension))
+        gathered = yield Scan(table, _sampler(rows, found["available"], table))
     whole = Block.concat(gathered)
     gathered.clear()
     return whole.take(np.argsort(whole.draw("sample"))[:rows])
@@ -35,12 +35,13 @@ def deal_blocks(groups: int, purpose: str, blocks: list[Block]) -> Iterator[tupl
     return ((group, whole.take(rows)) for group, rows in members(hashing.deal(whole.keys, groups, purpose)))
 
 
-def _sampler(rows: int, among: int, dimension: int) -> Exchange:
+def _sampler(rows: int, among: int, table: Table) -> Exchange:
     """Gathers a little more than `rows` rows."""
     chance = min(1.0, (1.02 * rows + 6 * np.sqrt(rows) + 10) / max(among, 1))
-    groups = 1 + min(rows, among) // limits.rows_within(64 * limits.MB, dimension)
+    groups = 1 + min(rows, among) // limits.rows_within(64 * limits.MB, table.dimension)
     pick = partial(_pick, np.uint64(min(int(chance * 2**64), hashing.TOP)))
-    return Exchange(pick, partial(deal_blocks, groups, "gather"), _listed, groups, light=True, shows=True)
+    size = int(chance * among) * table.dimension * table.number_bytes
+    return Exchange(pick, partial(deal_blocks, groups, "gather"), _listed, groups, light=True, shows=True, size=size)
 
 
 def _pick(threshold: np.uint64, block: Block) -> Block:

@@ -26,6 +26,7 @@ class Fold:
     steps: tuple[Step, ...] = ()  # what each block goes through first; the planner sets them
     update: Callable[[Any, Block], Any] | None = None  # a quicker way to add a block to a summary
     least_rows: int = 0  # that a task should have, where its summary is as large as many rows
+    size: int = 0  # the most bytes that its summary takes, where that can be many megabytes
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Exchange:
     steps: tuple[Step, ...] = ()
     light: bool = False  # whether it is small and quick enough for the driver, where the table is not large
     shows: bool = False  # whether it wants the `show` column
+    size: int = 0  # as for a `Fold`
 
 
 Part = Fold | Exchange

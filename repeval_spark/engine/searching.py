@@ -13,6 +13,7 @@ from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.neighbors import Neighbors
 
 _MOST_LISTED = 1_000_000  # queries x k in one task
+_LISTED_BYTES = 24  # a neighbour's distance, key and code
 
 
 def nearest_rows(
@@ -23,8 +24,12 @@ def nearest_rows(
     found: list[dict[Any, Any]] = []
     for part in spans(len(queries), most):
         asking = Block(queries.vectors[part], queries.keys[part], queries.cosine)
-        fold = Fold(partial(Neighbors.of, asking, k=k, dot=dot, repeats=repeats), update=partial(_updated, asking))
-        found.append((yield Scan(table, {"near": fold, **dict(enumerate(() if found else also))}, asking.nbytes)))
+        fold = Fold(
+            partial(Neighbors.of, asking, k=k, dot=dot, repeats=repeats),
+            update=partial(_updated, asking),
+            size=_LISTED_BYTES * k * len(asking),
+        )
+        found.append((yield Scan(table, {"near": fold, **dict(enumerate(() if found else also))})))
     return Neighbors.concat([each["near"] for each in found]), [found[0][at] for at in range(len(also))]
 
 

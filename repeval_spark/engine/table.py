@@ -24,6 +24,10 @@ class Table(Protocol):
     def dimension(self) -> int: ...
 
     @property
+    def number_bytes(self) -> int:
+        """The most that one number of a vector takes."""
+
+    @property
     def guessed(self) -> bool:
         """Whether the dimension was taken from the first rows alone."""
 
@@ -65,6 +69,10 @@ class MemoryTable:
     @property
     def dimension(self) -> int:
         return self.block.dimension
+
+    @property
+    def number_bytes(self) -> int:
+        return self.block.vectors.itemsize
 
     @property
     def root(self) -> MemoryTable:

@@ -8,8 +8,8 @@ import numpy as np
 
 from repeval_spark.kernels.arrays import members, rank_within, runs, spans
 from repeval_spark.kernels.block import Block
-from repeval_spark.kernels.hashing import content_hash
-from repeval_spark.kernels.search import Products, Shortlist, nearest, search
+from repeval_spark.kernels.hashing import content_hash, mix
+from repeval_spark.kernels.search import Products, Shortlist, nearest
 
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # query, position in a shard's rows, and squared distance
 
@@ -43,36 +43,29 @@ class Shard:
     rows: Block  # by cell, and then by key
     cells: dict[int, slice]
     products: Products
+    apart_by: str | None = None  # no query finds a reference with its own value in this integer column
 
     @staticmethod
-    def of(rows: Block, cells: np.ndarray, k: int, dot: bool = False) -> Shard:
+    def of(rows: Block, cells: np.ndarray, k: int, dot: bool = False, apart_by: str | None = None) -> Shard:
         order = np.argsort(rows.keys)
         hashes = np.concatenate([content_hash(rows.vectors[part]) for part in spans(len(rows), 4_096)])
-        order = order[rank_within(hashes[order]) < k]  # past k copies of a vector, none can be chosen
+        # Past k copies of a vector, none can be chosen; nor past 2k, if a query may have to pass over k of them.
+        if apart_by:
+            groups = mix(rows.columns[apart_by].to_numpy().view(np.uint64))
+            order = order[rank_within((hashes + groups)[order]) < k]
+        order = order[rank_within(hashes[order]) < (2 * k if apart_by else k)]
         order = order[np.argsort(cells[order], kind="stable")]
         rows = rows.take(order)
-        return Shard(rows, dict(runs(cells[order])), Products(rows.points, np.float32, dot))
+        return Shard(rows, dict(runs(cells[order])), Products(rows.points, np.float32, dot), apart_by)
 
-    def search(self, points: np.ndarray, probed: np.ndarray, k: int) -> Pairs:
+    def search(self, queries: Block, probed: np.ndarray, k: int) -> Pairs:
         """Each query's k nearest in the probed cells that are here, by query and nearest first."""
-        shortlist = Shortlist(points, self.products, k)
+        groups = None
+        if self.apart_by:
+            groups = queries.columns[self.apart_by].to_numpy(), self.rows.columns[self.apart_by].to_numpy()
+        shortlist = Shortlist(queries.points, self.products, k, groups=groups)
         for probes in (probed[:, :1], probed[:, 1:]):  # the nearest cell sets a limit that few in the others beat
             for cell, places in members(probes.ravel()):
                 if cell in self.cells:
                     shortlist.consider(places // probes.shape[1], self.cells[cell])
         return shortlist.nearest(self.rows.keys)
-
-    def earlier(self, queries: Block, probed: np.ndarray) -> Pairs:
-        """In each probed cell, each query's nearest row among those with a smaller key."""
-        found = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
-        for cell, places in members(probed.ravel()):
-            if inside := self.cells.get(cell):
-                asking = places // probed.shape[1]
-                visible = np.searchsorted(self.rows.keys[inside], queries.keys[asking])
-                index, squared = (
-                    each[visible > 0, 0]
-                    for each in search(queries.points[asking], self.rows.points[inside], 1, visible)
-                )
-                found.append((asking[visible > 0], index + inside.start, squared))
-        query, reference, squared = map(np.concatenate, zip(*found, strict=True))
-        return query, reference, squared

@@ -32,11 +32,13 @@ class Centres:
     @staticmethod
     def at(centres: np.ndarray, origin: np.ndarray, scale: float) -> "Centres":
         fractions, exponents = np.frexp((centres - origin) * scale)
-        return Centres(origin, np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents), scale)
+        offsets = np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+        single = offsets.clip(-1e38, 1e38).astype(np.float32)  # half the bytes in every task's plan
+        return Centres(origin, single if np.array_equal(single, offsets) else offsets, scale)
 
     @property
     def centres(self) -> np.ndarray:
-        return self.origin + self.offsets / self.scale
+        return self.origin + self.offsets.astype(np.float64) / self.scale
 
     @property
     def names(self) -> Sequence[str]:

@@ -25,16 +25,26 @@ class Counts:
     cells: Counter[int] = field(default_factory=Counter)  # cells of one row add to no metric, and may be left out
     majority: int = 0  # the sum of each cluster's largest cell
     largest: Sequence[tuple[str, int, int]] = ()  # name, size and largest cell of the largest clusters
+    unassigned: int = 0  # rows in no cluster, which are counted above as a cluster of one each
 
     @staticmethod
-    def of(table: sparse.spmatrix, names: Sequence[str] = ()) -> Counts:
+    def of(table: sparse.spmatrix, names: Sequence[str] = (), unassigned: np.ndarray | None = None) -> Counts:
+        """`unassigned` gives, for each label, how many rows are in no cluster."""
         table = sparse.csr_matrix(table, dtype=np.int64)
-        if not table.nnz:
+        margin = np.asarray(table.sum(axis=0)).ravel() + (0 if unassigned is None else unassigned)
+        if not margin.any():
             return Counts()
         sizes, tops = np.asarray(table.sum(axis=1)).ravel(), table.max(axis=1).toarray().ravel()
         named = [(name, int(size), int(top)) for name, size, top in zip(names, sizes, tops, strict=False) if size]
-        margin = np.asarray(table.sum(axis=0)).ravel()
-        return Counts(histogram(sizes), histogram(margin), histogram(table.data), int(tops.sum()), top_clusters(named))
+        assigned = Counts(
+            histogram(sizes), histogram(margin), histogram(table.data), int(tops.sum()), top_clusters(named)
+        )
+        return assigned + Counts.singletons(int(margin.sum() - sizes.sum()))
+
+    @staticmethod
+    def singletons(rows: int) -> Counts:
+        """The clusters of so many unassigned rows. Their labels must be counted with the others'."""
+        return Counts(+Counter({1: rows}), majority=rows, unassigned=rows)
 
     def __add__(self, other: Counts) -> Counts:
         return Counts(
@@ -43,6 +53,7 @@ class Counts:
             self.cells + other.cells,
             self.majority + other.majority,
             top_clusters([*self.largest, *other.largest]),
+            self.unassigned + other.unassigned,
         )
 
     def unnamed(self) -> Counts:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from repeval_spark.kernels.arrays import rank_within
 from repeval_spark.kernels.block import Block
+from repeval_spark.kernels.hashing import mix
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +44,9 @@ class Matches:
         kept = self.where(places[self.query] >= 0)
         return replace(kept, asking=self.asking.take(positions), query=places[kept.query])
 
-    def earliest(self, near: float) -> np.ndarray:
-        """The position of each query's pair with the smallest key within `near`, where that is below its own."""
-        pairs = np.flatnonzero((self.squared <= near) & (self.keys < self.asking.keys[self.query]))
-        pairs = pairs[np.lexsort((self.keys[pairs], self.query[pairs]))]
-        return pairs[rank_within(self.query[pairs]) == 0]
-
     @staticmethod
-    def merged(parts: Sequence[Matches], k: int, near: float | None = None) -> Matches:
-        """Each query once, in key order, with its k nearest; and with `near`, its `earliest` too."""
+    def merged(parts: Sequence[Matches], k: int, once_by: str | None = None) -> Matches:
+        """Each query once, in key order, with its k nearest. Of references equal in the column `once_by`, one stays."""
         asking = Block.concat([each.asking for each in parts])
         _, first, places = np.unique(asking.keys, return_index=True, return_inverse=True)
         starts = np.cumsum([0, *(len(each.asking) for each in parts)])
@@ -59,7 +54,7 @@ class Matches:
         squared, keys = (np.concatenate([getattr(each, name) for each in parts]) for name in ("squared", "keys"))
         columns = {name: pa.concat_arrays([each.columns[name] for each in parts]) for name in parts[0].columns}
         every = Matches(asking.take(first), query, squared, keys, columns).where(np.lexsort((keys, squared, query)))
-        kept = every.ranks < k
-        if near is not None:
-            kept[every.earliest(near)] = True
-        return every.where(kept)
+        if once_by:
+            pairs = every.columns[once_by].to_numpy() + mix(every.query.astype(np.uint64))
+            every = every.where(rank_within(pairs) == 0)
+        return every.where(every.ranks < k)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from repeval_spark.kernels.arrays import members, rank_within
 from repeval_spark.kernels.block import Block
-from repeval_spark.kernels.hashing import TOP
-from repeval_spark.kernels.search import Products, Shortlist, search
+from repeval_spark.kernels.hashing import TOP, content_hash
+from repeval_spark.kernels.search import Products, Shortlist, nearest_of_groups, search
 
 _COPY_ROUNDS = 8
 
@@ -32,15 +31,9 @@ class Neighbors:
         queries: Block, references: Block, k: int, earlier: bool = False, dot: bool = False, repeats: bool = False
     ) -> Neighbors:
         """With `earlier`, a query sees only the references with a smaller key."""
-        codes, shape = _codes(references), (len(queries), k)
+        codes = _codes(references)
         if not len(references):
-            return Neighbors(
-                np.full(shape, np.inf),
-                np.full(shape, TOP, np.uint64),
-                np.zeros((*shape, codes.shape[1]), int),
-                dot,
-                repeats,
-            )
+            return Neighbors.empty(len(queries), k, codes.shape[1], dot, repeats)
         keys, order = (
             np.unique(references.keys, return_index=True)
             if repeats
@@ -51,21 +44,32 @@ class Neighbors:
         found = Neighbors(squared, keys[index], codes[order[index]], dot, repeats)
         rest = np.delete(np.arange(len(references)), order)
         # The nearest of the other copies need not be among the k nearest rows, so they come in rounds of one each.
-        rounds = rank_within(references.keys[rest]).clip(max=_COPY_ROUNDS)
-        return reduce(
-            lambda lists, copies: lists.updated(queries, references.take(rest[copies[1]]), False),
-            members(rounds),
-            found,
+        for number, rows in members(rank_within(references.keys[rest]).clip(max=_COPY_ROUNDS)):
+            copies = references.take(rest[rows])
+            found = found.updated(queries, copies) if number < _COPY_ROUNDS else found._with_groups(queries, copies)
+        return found
+
+    @staticmethod
+    def empty(queries: int, k: int, columns: int, dot: bool = False, repeats: bool = False) -> Neighbors:
+        """Lists that hold nothing yet, for references with so many columns of codes."""
+        shape = queries, k
+        return Neighbors(
+            np.full(shape, np.inf), np.full(shape, TOP, np.uint64), np.zeros((*shape, columns), int), dot, repeats
         )
 
-    def updated(self, queries: Block, references: Block, whole: bool = True) -> Neighbors:
-        """The same as adding these references' own lists, but quicker: only rows that beat a list are measured."""
+    def updated(self, queries: Block, references: Block, apart_by: str | None = None) -> Neighbors:
+        """The same as adding these references' own lists, but quicker: only rows that beat a list are measured.
+
+        No query finds a reference with its own value in the integer column `apart_by`.
+        """
         k, order = self.squared.shape[1], np.argsort(references.keys)
-        if whole and self.repeats and not np.diff(references.keys[order]).all():
+        if self.repeats and not np.diff(references.keys[order]).all():
             return self + Neighbors.of(queries, references, k, dot=self.dot, repeats=True)
-        shortlist = Shortlist(
-            queries.points, Products(references.points[order], np.float32, self.dot), k, self.squared[:, -1]
-        )
+        groups = None
+        if apart_by:
+            groups = queries.columns[apart_by].to_numpy(), references.columns[apart_by].to_numpy()[order]
+        products = Products(references.points[order], np.float32, self.dot)
+        shortlist = Shortlist(queries.points, products, k, self.squared[:, -1], groups)
         shortlist.consider(np.arange(len(queries)), slice(0, len(references)))
         query, found, squared = shortlist.nearest()
         return self._with(query, squared, references.keys[order[found]], _codes(references)[order[found]])
@@ -84,6 +88,18 @@ class Neighbors:
             name: np.concatenate([getattr(each, name) for each in parts]) for name in ("squared", "keys", "codes")
         }
         return replace(parts[0], **joined)
+
+    def _with_groups(self, queries: Block, references: Block) -> Neighbors:
+        """Add references of which any number share a key."""
+        # One row stands for its key's equal vectors. `unique` also brings each key's rows together.
+        pairs = np.column_stack([references.keys, content_hash(references.vectors)])
+        references = references.take(np.unique(pairs, axis=0, return_index=True)[1])
+        starts, merged = np.unique(references.keys, return_index=True)[1], self
+        for query, row, squared in nearest_of_groups(
+            queries.points, references.points, starts, self.keys.shape[1], self.dot
+        ):
+            merged = merged._with(query, squared, references.keys[row], _codes(references)[row])
+        return merged
 
     def _with(self, query: np.ndarray, squared: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> Neighbors:
         hit, k = np.unique(query), self.squared.shape[1]

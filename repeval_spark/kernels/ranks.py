@@ -28,6 +28,8 @@ class Rankings:
     nothing_relevant: int = 0  # queries left out
     without_vector: int = 0  # queries that score 0
     not_found: int = 0  # relevant pairs whose document is missing or unusable
+    filtered_out: int = 0  # judged queries that the filter or the window does not select
+    passed_over_self: int = 0  # queries whose list held the row with their own id
 
     @cached_property
     def scores(self) -> dict[tuple[str, int], np.ndarray]:

@@ -6,11 +6,21 @@ float64 settles it. Equal distances go to the reference that comes first.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from repeval_spark.kernels.arrays import fits_float32, frame_of, lifted, mirrored, rank_within, spans, squared_distances
+from repeval_spark.kernels.arrays import (
+    fits_float32,
+    frame_of,
+    lifted,
+    members,
+    mirrored,
+    rank_within,
+    spans,
+    squared_distances,
+)
 from repeval_spark.kernels.hashing import content_hash
 
 ABSENT = -1  # fills a list when there are too few references
@@ -66,14 +76,45 @@ def nearest(queries: np.ndarray, references: np.ndarray, k: int, dot: bool = Fal
     return _nearest(queries, references, k, None, np.float32, dot)
 
 
+def nearest_of_groups(
+    queries: np.ndarray, references: np.ndarray, starts: np.ndarray, k: int, dot: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Pairs that hold, for each query, the nearest reference of each of its k nearest groups, and perhaps a few more.
+
+    A group is a stretch of the references that begins at one of `starts`. The pairs come in batches, each as the
+    queries' positions, the references' positions and the squared distances.
+    """
+    products, sizes = Products(references, np.float64, dot), np.diff(starts, append=len(references))
+    last = min(k, len(starts)) - 1
+    for part in spans(len(queries), 4 * _TILE_SCORES // len(references)):
+        left = products.left(queries[part])
+        scores = left @ products.right.T
+        best = np.minimum.reduceat(scores, starts, axis=1)
+        best = np.minimum(best, np.partition(best, last)[:, last, None])
+        query, reference = np.nonzero(scores <= np.repeat(products.reach(left, best.T).T, sizes, axis=1))
+        query += part.start
+        yield query, reference, _exact_pairs(queries, references, query, reference, dot)
+
+
 class Shortlist:
     """The pairs that could be among each query's k nearest, gathered over any parts of the references.
 
     Each query keeps a limit on its k-th score. Once that is good, a tile costs its product and one comparison.
     """
 
-    def __init__(self, queries: np.ndarray, products: Products, k: int, within: np.ndarray | None = None) -> None:
-        """`within` gives squared distances that are already known to be beaten k times."""
+    def __init__(
+        self,
+        queries: np.ndarray,
+        products: Products,
+        k: int,
+        within: np.ndarray | None = None,
+        groups: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        """`within` gives squared distances that are already known to be beaten k times.
+
+        `groups` gives a number for each query and for each reference. No query finds a reference with its own number.
+        """
+        self.groups = groups
         self.queries, self.products, self.k, self.left = queries, products, k, products.left(queries)
         self.fits = products.fits and fits_float32(self.left)
         self.limits = np.full(len(queries), np.inf, np.float32)
@@ -109,22 +150,42 @@ class Shortlist:
 
     def _shortlisted(self, asking: np.ndarray, left: np.ndarray, start: int, stop: int) -> bool:
         scores, k = left @ self.products.right[start:stop].T, self.k
+        if self.groups:
+            self._hide_own_group(asking, scores, start, stop)
         found = None if np.isinf(self.limits[asking]).any() else np.flatnonzero(scores <= self.limits[asking, None])
         if found is None or len(found) > 2 * k * len(asking):
             if k <= stop - start:
                 self._tighten(asking, left, scores.min(axis=1) if k == 1 else np.partition(scores, k - 1)[:, k - 1])
             found = np.flatnonzero(scores <= self.limits[asking, None])
+        if self.groups:
+            found = found[np.isfinite(scores.ravel()[found])]
         if len(found) > (k + _FEW_RIVALS) * len(asking):
             return False
         query, reference = np.divmod(found, stop - start)
         self.pairs.append((asking[query], reference + start, scores.ravel()[found]))
         return True
 
+    def _hide_own_group(self, asking: np.ndarray, scores: np.ndarray, start: int, stop: int) -> None:
+        assert self.groups
+        own, theirs = self.groups[0][asking], self.groups[1][start:stop]
+        columns = np.flatnonzero(np.isin(theirs, own))
+        query, place = np.nonzero(own[:, None] == theirs[columns])
+        scores[query, columns[place]] = np.inf
+
     def _searched(self, asking: np.ndarray, start: int, stop: int) -> None:
         """For many ties, or rows too close or too far for float32."""
-        found = _by_rounds(self.queries[asking], self.products.points[start:stop], self.k, None, self.products.dot)[0]
-        query, place = np.nonzero(found != ABSENT)
-        self.pairs.append((asking[query], found[query, place] + start, np.full(len(query), -np.inf, np.float32)))
+        hidden = np.zeros((len(asking), 1), bool)
+        if self.groups:
+            hidden = self.groups[0][asking, None] == self.groups[1][start:stop]
+        for spare, rows in members(hidden.sum(axis=1)):  # each query looks as much deeper as it has rows to pass over
+            references = self.products.points[start:stop]
+            found = _by_rounds(self.queries[asking[rows]], references, self.k + spare, None, self.products.dot)[0]
+            kept = found != ABSENT
+            if spare:
+                kept &= ~np.take_along_axis(hidden[rows], found, 1)
+            query, place = np.nonzero(kept)
+            unscored = np.full(len(query), -np.inf, np.float32)
+            self.pairs.append((asking[rows[query]], found[query, place] + start, unscored))
 
     def _tighten(self, asking: np.ndarray, left: np.ndarray, last: np.ndarray) -> None:
         self.limits[asking] = np.minimum(self.limits[asking], self.products.reach(left, last))

@@ -75,7 +75,11 @@ def centroid_scores(clustered_table: Table, measured: Measured, slicings: Sequen
 
 @summary(doing=_SCORING)
 def cluster_unit_sums(clustered_table: Table, measured: Measured) -> Steps[Directions]:
-    return (yield Scan(clustered_table, Fold(partial(_unit_sums, len(measured.moments.sizes)))))
+    return (
+        yield Scan(
+            clustered_table, Fold(partial(_unit_sums, len(measured.moments.sizes)), size=measured.moments.means.nbytes)
+        )
+    )
 
 
 @summary(doing="measures sampled rows against all rows")
@@ -97,7 +101,11 @@ def pair_scores(
     found = yield Scan(
         clustered_table,
         {
-            by: Fold(partial(_distance_sums, moments, rows, None), update=partial(_distance_sums, moments, rows))
+            by: Fold(
+                partial(_distance_sums, moments, rows, None),
+                update=partial(_distance_sums, moments, rows),
+                size=8 * len(moments.sizes) * len(rows),
+            )
             for by, rows in queries.items()
         },
     )

@@ -14,6 +14,7 @@ from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import text_codes
 from repeval_spark.kernels.counts import Counts, count_table
 from repeval_spark.metrics.registry import Baseline, Direction, group, metric
+from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, count, exact, ratio, undefined
 
 _NO_ROWS = "no row has both a cluster and a label"
@@ -42,19 +43,26 @@ def scoped_counts(
     labelled: int,
     slicings: Sequence[Slicing],
     platform: Platform,
+    settings: Settings,
 ) -> Steps[Scoped]:
     """Inside the scoring pass if the table of counts is small, else in Spark SQL."""
     names = measured.fitted.clustering.names if measured else None
+    singletons = settings.unassigned == "singletons"
     keys = [key for slicing in slicings for key in slicing.keys]
     if (
         not names
         or not labels.values
         or min((1 + len(keys)) * len(names) * len(labels.values), clustered_table.rows) > _MOST_CELLS
     ):
-        return platform.count(clustered_table, names, slicings)
-    cells = yield Scan(clustered_table, Fold(partial(_cells, step := len(names), labels.values, slicings)))
-    slices: Scoped = {key: Counts.of(cells[step * (at + 1) : step * (at + 2)]) for at, key in enumerate(keys)}
-    return {None: Counts.of(cells[:step], names), **slices}
+        return platform.count(clustered_table, names, slicings, singletons)
+    step = len(names) + 1
+    cells = yield Scan(clustered_table, Fold(partial(_cells, step, labels.values, slicings)))
+
+    def counted(at: int, named: Sequence[str] = ()) -> Counts:
+        table = cells[step * at : step * (at + 1)]
+        return Counts.of(table[1:], named, table[0].toarray().ravel() if singletons else None)
+
+    return {None: counted(0, names), **{key: counted(at) for at, key in enumerate(keys, 1)}}
 
 
 @summary
@@ -68,9 +76,8 @@ def counts_by_slice(scoped_counts: Scoped) -> dict[str, dict[str, Counts]]:
 
 
 def _cells(clusters: int, labels: Sequence[str], slicings: Sequence[Slicing], block: Block) -> sparse.csr_matrix:
-    """The count table of all rows, and under it that of each slice."""
-    block = block.assigned()
-    codes, columns = block.clusters(), text_codes(block.columns["label"], labels)
+    """The count table of all rows, and under it that of each slice. Each begins with the rows in no cluster."""
+    codes, columns = block.clusters() + 1, text_codes(block.columns["label"], labels)
     tables = [count_table(codes, columns, (clusters, len(labels)))]
     for slicing in slicings:
         shape = (clusters * len(slicing.values), len(labels))

@@ -42,6 +42,7 @@ def scatter_matrix(table: Table) -> Steps[Comoments]:
         lambda block: Comoments.of(block.vectors),
         update=lambda found, block: found.updated(block.vectors),
         least_rows=8 * table.dimension,
+        size=8 * table.dimension**2,
     )
     return (yield Scan(table, fold))
 

@@ -181,7 +181,7 @@ def data_age_days(timeline: Timeline) -> Result:
 
 @metric("health", "lower", "never")
 def noise_rows(health: Health, noise: int) -> Result:
-    """Usable rows that belong to no cluster. They take no part in cluster metrics."""
+    """Usable rows that belong to no cluster. Only the external metrics count them, as clusters of one."""
     return count(noise, health.usable)
 
 

@@ -19,9 +19,10 @@ def worst_first(differences: Sequence[Result], scope: str) -> list[Result]:
     return []
 
 
-def certain_losses(differences: Sequence[Result], scope: str) -> list[Result]:
+def certain_losses(differences: Sequence[Result], scope: str, least: float = _NOTABLE) -> list[Result]:
+    """The differences whose loss is over `least` beyond doubt, worst first."""
     rows = worst_first(differences, scope)
-    return [row for row in rows if _certain_loss(row, len(rows)) > _NOTABLE]
+    return [row for row in rows if _certain_loss(row, len(rows)) > least]
 
 
 def _loss(row: Result) -> float:

@@ -1,8 +1,9 @@
 """Group `retrieval`: how well an exact search finds what it should, by label or by judgements."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,7 +13,6 @@ from repeval_spark.engine import (
     Fold,
     Missing,
     Roles,
-    Scan,
     Slicing,
     Steps,
     Subject,
@@ -22,19 +22,19 @@ from repeval_spark.engine import (
     with_label,
 )
 from repeval_spark.engine.searching import nearest_rows
-from repeval_spark.errors import InputError, TooFewRows
+from repeval_spark.errors import TooFewRows
 from repeval_spark.kernels import hashing
-from repeval_spark.kernels.arrays import rank_within
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import text_codes
-from repeval_spark.kernels.neighbors import Neighbors
 from repeval_spark.kernels.ranks import Rankings
+from repeval_spark.metrics.judged_search import SEARCHING, all_but_one, is_judged
 from repeval_spark.metrics.registry import group, metric, register
 from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result, count, estimate, exact, mean_error
 
 SAMPLED_QUERIES = 2_000
-_SEARCHING = "searches for each query's nearest rows"
+LEAST_ERROR = 0.05  # a margin is never taken on less, or a near-perfect score would make every change matter
+_DECISIVE = 4  # standard errors
 _DESCRIPTIONS = {
     "ndcg": "How near the top the relevant rows come, from 0 to 1 (normalised discounted cumulative gain).",
     "recall": "The share of a query's relevant rows that are among its first results.",
@@ -45,53 +45,70 @@ _DESCRIPTIONS = {
 }
 
 
-def _judged(_: Roles, settings: Settings) -> bool:
-    return settings.relevance is not None
-
-
 def _obstacle(roles: Roles, settings: Settings) -> str | None:
-    if _judged(roles, settings):
+    if is_judged(roles, settings):
         return None if roles.has("id") else "matches judgements to rows by id, and the table has none. Set id."
     return None if roles.has("label") else "needs to know what is relevant. Set label, or relevance."
 
 
-group("retrieval", default=_judged, obstacle=_obstacle, resampled=False)
-supplied("judgements", "query_table", "real")
+group("retrieval", default=is_judged, obstacle=_obstacle, resampled=False)
+supplied("real")
 
 
-@dataclass(frozen=True, eq=False)
-class Judgements:
-    """The relevant pairs, with ids as hashes."""
-
-    queries: np.ndarray  # sorted
-    ids: np.ndarray  # their text
-    documents: np.ndarray  # sorted
-    query: np.ndarray  # for each pair, a position in `queries`; pairs are sorted by query and document
-    document: np.ndarray
-    gain: np.ndarray
-    population: int  # queries with something relevant, of which these may be a sample
-    nothing_relevant: int
-    example: str  # a document's id
-
-
-@summary(name="rankings", doing=_SEARCHING)
-def by_label(
+@summary(doing=SEARCHING)
+def first_rankings(
     checked_table: Table, labelled_sample: Block, labelled: int, slicings: Sequence[Slicing], settings: Settings
 ) -> Steps[Rankings]:
+    """The search by label: of every labelled row, or above 20,000, of 2,000 sampled ones."""
+    queries = labelled_sample.head(labelled if labelled <= limits.EXACT_ROWS else SAMPLED_QUERIES)
+    return (yield from _by_label(checked_table, queries, labelled, slicings, settings))
+
+
+@summary(
+    name="rankings", when=lambda _, settings: settings.relevance is None, passes=0, doing="searches with more queries"
+)
+def by_label(
+    first_rankings: Rankings,
+    peers: Collection[Subject],
+    checked_table: Table,
+    labelled_sample: Block,
+    labelled: int,
+    slicings: Sequence[Slicing],
+    settings: Settings,
+) -> Steps[Rankings]:
+    """Where a small sample cannot tell two models apart, 20,000 queries do, so that more rows never decide less."""
+    if labelled <= limits.EXACT_ROWS or len(peers) < 2:
+        return first_rankings
+    every = yield [(peer, "first_rankings") for peer in peers]
+    pairs = [(every[0], each) for each in every[1:]] if settings.compress else combinations(every, 2)
+    if all(_is_settled(old, new, settings.margin) for old, new in pairs):
+        return first_rankings
+    return (yield from _by_label(checked_table, labelled_sample.head(limits.EXACT_ROWS), labelled, slicings, settings))
+
+
+def _is_settled(old: Rankings, new: Rankings, margin: float) -> bool:
+    """Whether the difference in nDCG is so far inside or outside the margin that more queries cannot matter."""
+    before, after = (each.scores["ndcg", each.depths[0]] for each in (old, new))
+    # Either side may turn out to be the one that the margin is taken on.
+    margins = [margin * max(1 - each.mean(), LEAST_ERROR) for each in (before, after)]
+    gap, reach = abs((after - before).mean()), _DECISIVE * (mean_error(after - before) or 0.0)
+    return bool(gap - reach > max(margins) or gap + reach <= min(margins))
+
+
+def _by_label(
+    table: Table, queries: Block, labelled: int, slicings: Sequence[Slicing], settings: Settings
+) -> Steps[Rankings]:
     """A query is a labelled row, and the other rows with its label are relevant."""
-    queries, depth = (
-        labelled_sample.head(labelled if labelled <= limits.EXACT_ROWS else SAMPLED_QUERIES),
-        settings.at[-1],
-    )
+    depth = settings.at[-1]
     names = pc.unique(queries.columns["label"]).to_pylist()
     own = text_codes(queries.columns["label"], names)
-    table = checked_table.mapped(partial(_coded_by_label, names))
+    table = table.mapped(partial(_coded_by_label, names))
     sizes = Fold(lambda block: np.bincount(block.clusters() + 1, minlength=len(names) + 1)[1:])
     found, (sizes,) = yield from nearest_rows(table, queries, depth + 1, settings.dot, also=[sizes])
     kept = sizes[own] > 1
     if not kept.any():
         raise TooFewRows("No two rows share a label, so a search has nothing to find. Use a coarser label.")
-    others = _without(found, found.keys == queries.keys[:, None])
+    others = all_but_one((found.keys == queries.keys[:, None]) & np.isfinite(found.squared))
     gains = ((found.codes[:, :, 0] == own[:, None]) & np.isfinite(found.squared))[others].reshape(-1, depth)[kept]
     relevant = sizes[own][kept] - 1
     groups = {
@@ -103,84 +120,6 @@ def by_label(
     ideal = np.arange(depth) < relevant[:, None]
     left_out = round(labelled * (1 - kept.mean()))
     return Rankings(gains, ideal, relevant, settings.at, labelled - 1, population, groups, nothing_relevant=left_out)
-
-
-@summary(doing="gathers the judged queries")
-def query_vectors(query_table: Table, judgements: Judgements, subject: Subject) -> Steps[Block]:
-    """One row for each judged query that has a usable vector."""
-    gathered = yield Scan(query_table, {0: Fold(partial(_judged_rows, judgements.queries))})
-    if not sum(map(len, gathered.get(0, []))):
-        yield [(subject, "usable")]  # which may know of a deeper cause
-        where = (
-            "the queries"
-            if subject["settings"].queries is not None
-            else "the table (set queries if they are elsewhere)"
-        )
-        raise InputError(
-            f"No query_id in relevance, such as {judgements.ids[0]!r}, is the id of a usable row of {where}. "
-            "Check id, and the columns of relevance."
-        )
-    rows = Block.concat(gathered[0])
-    rows = rows.take(np.argsort(rows.keys))
-    return rows.take(np.unique(_id_hashes(rows), return_index=True)[1])
-
-
-@summary(doing="looks for the judged documents")
-def documents_found(table: Table, judgements: Judgements, subject: Subject) -> Steps[np.ndarray]:
-    found = yield Scan(table, Fold(partial(_present, judgements.documents)))
-    yield [(subject, "usable")]
-    if not found.any():
-        raise InputError(
-            f"No doc_id in relevance, such as {judgements.example!r}, is the id of a usable row of the table. "
-            "Check id, and the columns of relevance."
-        )
-    return found
-
-
-@summary(name="rankings", when=_judged, doing=_SEARCHING)
-def by_judgements(
-    table: Table, query_vectors: Block, judgements: Judgements, subject: Subject, roles: Roles, settings: Settings
-) -> Steps[Rankings]:
-    """Queries from a table of their own are searched in the first pass."""
-    depth, total, itself = settings.at[-1], len(judgements.queries), settings.queries is None
-    found, _ = yield from nearest_rows(table.mapped(_coded_by_id), query_vectors, depth + itself, settings.dot)
-    usable, documents_found = yield [(subject, "usable"), (subject, "documents_found")]
-    hashes, listed = found.codes[:, :, 0], np.isfinite(found.squared)
-    if itself:
-        others = _without(found, found.keys == query_vectors.keys[:, None])
-        hashes, listed = (each[others].reshape(-1, depth) for each in (hashes, listed))
-    asked, (document, judged) = (
-        _places(judgements.queries, _id_hashes(query_vectors))[0],
-        _places(judgements.documents, hashes),
-    )
-    size = len(judgements.documents)
-    pairs = asked[:, None] * size + document
-    pair, relevant = _places(judgements.query * size + judgements.document, pairs)
-    relevant &= judged & listed
-    relevant[relevant] = rank_within(pairs[relevant]) == 0  # where rows share an id, it is found once
-    gains, ideal = np.zeros((total, depth)), np.zeros((total, depth))
-    gains[asked] = judgements.gain[pair] * relevant
-    best = np.lexsort((-judgements.gain, judgements.query))
-    best = best[(ranks := rank_within(judgements.query[best])) < depth]
-    ideal[judgements.query[best], ranks[ranks < depth]] = judgements.gain[best]
-    groups = {}
-    for at, title in enumerate(roles.slices):
-        if f"slice_{at}" in query_vectors.columns:
-            groups["slice", at] = np.full(total, "", object)
-            groups["slice", at][asked] = f"{title}=" + query_vectors.texts(f"slice_{at}")
-    return Rankings(
-        gains,
-        ideal,
-        np.bincount(judgements.query),
-        settings.at,
-        usable - itself,
-        judgements.population,
-        groups,
-        judgements.ids,
-        judgements.nothing_relevant,
-        total - len(asked),
-        int(np.count_nonzero(~documents_found[judgements.document])),
-    )
 
 
 @summary(name="rankings", when=lambda roles, _: roles.random)
@@ -204,6 +143,9 @@ def paired_errors(old: Rankings, new: Rankings) -> Iterator[tuple[tuple[str, str
         change = new.scores[name, depth] - before
         for scope, key, rows in old.subsets:
             error = mean_error(change[rows])
+            if error is not None:
+                # If every query changed alike, the spread is 0. One more query could still change the other way.
+                error = max(error, 2 * abs(change[rows].mean()) / (len(rows) + 1))
             yield (f"retrieval_{name}", f"at={depth}", scope, key), error and error * coupling
 
 
@@ -244,36 +186,18 @@ def relevant_missing(rankings: Rankings) -> Result:
     return count(rankings.not_found, rankings.relevant.sum())
 
 
-def _without(found: Neighbors, itself: np.ndarray) -> np.ndarray:
-    """A mask of each list less the query itself, or less its last row where ties pushed the query out."""
-    itself = itself & np.isfinite(found.squared)
-    itself[~itself.any(axis=1), -1] = True
-    return ~itself
+@metric("retrieval", None, "never", "matches")
+def queries_filtered_out(rankings: Rankings) -> Result:
+    """Judged queries that the filter or the window does not select. They are left out."""
+    return count(rankings.filtered_out, rankings.population + rankings.nothing_relevant + rankings.filtered_out)
 
 
-def _places(ordered: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each value's position in `ordered`, and whether it is really there."""
-    places = np.searchsorted(ordered, values).clip(max=len(ordered) - 1)
-    return places, ordered[places] == values
-
-
-def _id_hashes(block: Block) -> np.ndarray:
-    return block.columns["id_hash"].to_numpy()
+@metric("retrieval", None, "never", "matches")
+def queries_passing_over_self(rankings: Rankings) -> Result:
+    """Judged queries that would have found the row with their own id, and passed over it."""
+    return count(rankings.passed_over_self, len(rankings.gains))
 
 
 def _coded_by_label(names: list[str], block: Block) -> Block:
     block = with_label(block)
     return replace(block, codes=text_codes(block.columns["label"], names)[:, None])
-
-
-def _coded_by_id(block: Block) -> Block:
-    return replace(block, codes=_id_hashes(block)[:, None])
-
-
-def _judged_rows(queries: np.ndarray, block: Block) -> list[Block]:
-    return [block.take(_places(queries, _id_hashes(block))[1])]
-
-
-def _present(documents: np.ndarray, block: Block) -> np.ndarray:
-    places, there = _places(documents, _id_hashes(block))
-    return np.bincount(places[there], minlength=len(documents)) > 0

@@ -13,8 +13,8 @@ def stages_of(text: str) -> list[Stage]:
         cut = re.fullmatch(r"(truncate|pca):([1-9]\d*)", part)
         if not cut and part not in BITS:
             raise InputError(
-                f"compress has {text!r}. Each entry must be float16, int8, binary, truncate:N or pca:N, with N "
-                "dimensions kept; + chains them, as in pca:128+int8."
+                f"compress has {text!r}. Each entry must be float16, int8, binary, binary:mean, truncate:N or "
+                "pca:N, with N dimensions kept; + chains them, as in pca:128+int8."
             )
         stages.append((cut[1], int(cut[2])) if cut else (part, 0))
     if any(name in BITS for name, _ in stages[:-1]):

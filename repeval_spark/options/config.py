@@ -13,6 +13,8 @@ from repeval_spark.options.parsing import option
 from repeval_spark.options.settings import Settings
 
 _MOST_BYTES = 2**20
+_OWN = {"source", "embedding", "vector_format"}  # a flag for these does not reach a model with its own
+_SIDED = {*_OWN, "version", "where", "cluster"}  # the new side of a comparison has flags of its own for these
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,17 @@ class NewSide:
     def __post_init__(self) -> None:
         parsing.parse_fields(self)
 
-    def applied_to(self, old: Dataset) -> Dataset:
+    def applied_to(self, old: Dataset, recorded: Mapping[str, Any]) -> Dataset:
+        """`recorded` holds the fields in which a recorded comparison's new side differed from its old."""
         changes = {name.removeprefix("new_"): value for name, value in vars(self).items() if value is not None}
-        if not changes.keys() - {"cluster"} and old.version is None:
+        # A recorded version belongs to the recorded table.
+        kept = {name: value for name, value in recorded.items() if name != "version" or "source" not in changes}
+        changes = kept | changes
+        if not changes.keys() - {"cluster"} and old.version is None and not recorded:
             raise InputError("Say what the new side is: a second table, --new-embedding, --new-version or --new-where.")
         # A version names a state of one table. Two of its columns share it; another table, or state, does not.
-        columns_only = changes.keys() <= {"embedding", "vector_format", "where", "cluster"} and bool(
-            changes.keys() - {"cluster"}
-        )
-        return replace(old, **{"version": old.version if columns_only else None, **changes})
+        same_state = "source" not in changes and bool(changes.keys() - {"cluster"} or recorded)
+        return replace(old, **{"version": old.version if same_state else None, **changes})
 
 
 def _models(value: Any) -> dict[str, Any]:
@@ -66,8 +70,6 @@ class Models:
             name: each if isinstance(each, Mapping) else {"embedding": each}
             for name, each in (self.models or {}).items()
         }
-        for key in {key for each in changes.values() for key in each} - set(vars(base)):
-            raise unknown("field of a model called", key, vars(base))
         return {str(name): replace(base, **each) for name, each in changes.items()} or {dataset.ORIGINAL: base}
 
 
@@ -100,6 +102,15 @@ def load_job(path: str | None, flags: Mapping[str, Any], command: str) -> Job:
     names = [each.name for section in sections(command).values() for each in section]
     for key in values.keys() - set(names):
         raise unknown(f"setting in {path} called", key, names)
+    flagged = {each.name for each in fields(Dataset) if flags.get(each.name) is not None}
+    differences = _differences(recorded, values, flagged - _SIDED) if isinstance(recorded, dict) else {}
+    if isinstance(recorded, dict) and not differences:  # a recorded side that was the old one in every way
+        differences = {"version": recorded.get("version")}
+    if isinstance(values.get("models"), dict):
+        values["models"] = {
+            name: _differences(model, values, flagged - _OWN) if isinstance(model, dict) else model
+            for name, model in values["models"].items()
+        }
     values = {key: value for key, value in (values | dict(flags)).items() if value is not None}
 
     def built(kind: Any) -> Any:
@@ -108,8 +119,22 @@ def load_job(path: str | None, flags: Mapping[str, Any], command: str) -> Job:
     first = built(Dataset)
     datasets = built(Models).applied_to(first) if command == "rank" else {"old": first}
     if command == "compare":
-        datasets["new"] = Dataset(**recorded) if isinstance(recorded, dict) else built(NewSide).applied_to(first)
+        datasets["new"] = built(NewSide).applied_to(first, differences)
     return Job(command, datasets, built(Settings), built(Outputs), built(IssueSettings))
+
+
+def _differences(side: Mapping[str, Any], shared: Mapping[str, Any], overridden: set[str]) -> dict[str, Any]:
+    """The fields in which a side in a file differs from the file's top level, less those that flags override.
+
+    A run's record spells every side out in full. The fields that it merely repeats must follow the flags.
+    """
+    names = [each.name for each in fields(Dataset)]
+    for key in side.keys() - set(names):
+        raise unknown("field of a model called", key, names)
+    own = {key: value for key, value in side.items() if value != shared.get(key) and key not in overridden}
+    if "source" in own and "version" in side:  # two tables may be at the same version by chance
+        own["version"] = side["version"]
+    return own
 
 
 def _read(path: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from repeval_spark.options import parsing
 from repeval_spark.options.parsing import option
 from repeval_spark.options.settings import Settings
 
-_KINDS = ("suspect_label", "near_duplicate", "outlier", "unusable")
+_KINDS = ("suspect_label", "label_conflict", "near_duplicate", "repeated_id", "outlier", "unusable")
 SHARED = ("distance", "recall", "seed", "task", "reader")  # with an audit
 
 

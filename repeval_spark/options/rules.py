@@ -6,8 +6,11 @@ from typing import Any
 
 from repeval_spark.errors import InputError, unknown
 from repeval_spark.options import parsing, yaml_text
+from repeval_spark.options.dataset import ORIGINAL
 
-VERDICTS = ("better", "same", "worse", "mixed", "inconclusive", "changed")
+LEADER = "leader"
+STANDARDS = (LEADER, ORIGINAL)  # in a ranking, the verdict of the model that the others are judged against
+VERDICTS = ("better", "same", "worse", "mixed", "inconclusive", "changed", *STANDARDS)
 _TESTS: dict[str, parsing.Parser] = {
     "min": parsing.number(),
     "max": parsing.number(),

@@ -57,6 +57,10 @@ def _queries(value: Any) -> Any:
     return _twin(value) if isinstance(value, Mapping | Dataset) else checked_source(value)
 
 
+def _grade(value: Any) -> str | bool:
+    return False if str(value).lower() == "false" else text(value)
+
+
 def _epsilon(value: Any) -> float | str:
     return "auto" if str(value).lower() == "auto" else number(0, open_low=True)(value)
 
@@ -77,6 +81,11 @@ class Settings:
     noise: str | bool | None = option(
         None, parsing.marker, "The cluster value that means unassigned; false: there is none"
     )
+    unassigned: str = option(
+        "singletons",
+        one_of("singletons", "drop"),
+        "How the external metrics take rows in no cluster: singletons or drop",
+    )
     max_invalid: float = option(0.01, number(0, 1), "The largest share of corrupt vectors before the run refuses")
     baseline: bool = option(True, parsing.flag, "Score random vectors beside the real ones")
     chunk_rows: int = option(10_000, whole(2), "The chunk size of cluster learnability")
@@ -95,6 +104,18 @@ class Settings:
     task: str | None = option(None, one_of("classification", "regression"), "classification or regression")
     queries: Any = option(None, _queries, "The table of queries; a mapping gives one for each model")
     relevance: Any = option(None, checked_source, "The table of judgements or clicks: query_id, doc_id, relevance")
+    query_id: tuple[str, ...] | None = option(
+        None, several(text, False), "The column, or columns, of relevance that name the query"
+    )
+    doc_id: tuple[str, ...] | None = option(
+        None, several(text, False), "The column, or columns, of relevance that name the row"
+    )
+    grade: str | bool | None = option(
+        None, _grade, "The column of relevance that holds the grades; false: every pair is relevant"
+    )
+    exclude_self: bool | None = option(
+        None, parsing.flag, "Whether a query passes over the row with its own id (default: from the data)"
+    )
     at: tuple[int, ...] = option(
         (10,), several(whole(1, limits.NEIGHBORS)), "The depth, or depths, of the search metrics"
     )
@@ -127,6 +148,9 @@ class Settings:
         object.__setattr__(self, "at", tuple(sorted(self.at)))
         if self.queries is not None and self.relevance is None:
             raise InputError("queries needs relevance, the table that says what each should find.")
+        for name in ("query_id", "doc_id", "grade", "exclude_self"):
+            if getattr(self, name) is not None and self.relevance is None:
+                raise InputError(f"{name} needs relevance, the table that says what each query should find.")
         if self.compress and self.rescore * self.at[0] > limits.NEIGHBORS:
             raise InputError(f"rescore times at is over {limits.NEIGHBORS:,}, the limit. Lower either.")
         if self.k and len(self.k) > 64:
@@ -162,6 +186,11 @@ class Settings:
     @property
     def dot(self) -> bool:
         return self.distance == "dot"
+
+    @property
+    def passes_over_self(self) -> bool | None:
+        """Whether a query never finds the row with its own id. None where the data must decide."""
+        return True if self.exclude_self is None and self.queries is None else self.exclude_self
 
     @property
     def built_in(self) -> bool:

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from repeval_spark.options.rules import STANDARDS
 from repeval_spark.progress import printable
 from repeval_spark.report import ranking
 from repeval_spark.report.lookup import Lookup
@@ -117,10 +118,12 @@ def _sizes(found: Lookup) -> Iterator[Drawn]:
     ][:2]:
         axes = _axes("bytes a vector", metric, log_x=True)
         for at, (name, rows) in enumerate(models.items()):
+            if metric not in rows or "bytes_per_vector" not in rows:
+                continue
             x, row, verdict = rows["bytes_per_vector"].value or 0, rows[metric], rows["verdict"].text or ""
             colour = (
                 _COLOURS["observed"]
-                if verdict in ("same", "better")
+                if verdict in ("same", "better", *STANDARDS)
                 else _ALERT
                 if verdict == "worse"
                 else _COLOURS["old"]
@@ -130,7 +133,7 @@ def _sizes(found: Lookup) -> Iterator[Drawn]:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
         axes.margins(0.15)
         axes.tick_params(axis="x", labelrotation=60)
-        axes.set_xticks(sorted({rows["bytes_per_vector"].value or 0 for rows in models.values()}))
+        axes.set_xticks(sorted({rows["bytes_per_vector"].value or 0 for rows in ranking.scored(models).values()}))
         yield (
             f"Quality against size: {metric}",
             "Up and to the left is better. Blue is the same or better, red is worse, and amber is neither.",

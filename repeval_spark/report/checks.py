@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from repeval_spark.metrics import METRICS
-from repeval_spark.options.rules import Rule
+from repeval_spark.options.rules import STANDARDS, Rule
 from repeval_spark.results import Z95, Result, count, undefined
 
 PRECEDING_RUNS = 5
@@ -86,7 +86,8 @@ def _findings(
         if row.value is None:
             yield False, f"the result is undefined ({row.text})"
         elif isinstance(limit, tuple):
-            yield row.text in limit, f"the verdict is {row.text}"
+            as_good_as_itself = row.text in STANDARDS and "same" in limit
+            yield row.text in limit or as_good_as_itself, f"the verdict is {row.text}"
         elif test == "beats_baseline":
             yield beats(row, baselines.get(row.place))
         elif isinstance(limit, float) and test != "max_drop":

@@ -5,6 +5,7 @@ from datetime import timedelta
 from itertools import repeat
 
 from repeval_spark.kernels.health import Fault, examples
+from repeval_spark.options.settings import Settings
 from repeval_spark.report import change, ranking
 from repeval_spark.report.checks import beats
 from repeval_spark.report.lookup import Lookup, figure
@@ -77,7 +78,12 @@ def _left_out(run: Run, found: Lookup) -> Iterator[str]:
 
 
 def _coverage(run: Run, found: Lookup) -> Iterator[str]:
-    if run.models:
+    if run.models and not ranking.on_equal_rows(found):
+        yield (
+            "The models differ in the rows that they have. Each verdict is for the rows that the model shares with the "
+            "leader, and scores on different rows cannot be compared."
+        )
+    elif run.models:
         most = max(each.rows for each in run.healths)
         usable = run.healths[0].usable
         yield f"Scored on the {usable:,} rows that are usable for every model ({percent(usable, most)} of {most:,})."
@@ -97,13 +103,28 @@ def _coverage(run: Run, found: Lookup) -> Iterator[str]:
         )
     purity = found.one("v_measure") or found.one("purity")
     if purity and purity.value is not None and run.healths and (purity.n_rows or 0) < run.healths[0].usable:
-        yield f"The scores against the labels are for the {purity.n_rows:,} rows with a label and a cluster."
+        clustered = " and a cluster" if run.settings.unassigned == "drop" else ""
+        yield f"The scores against the labels are for the {purity.n_rows:,} rows with a label{clustered}."
     if run.reader:
         yield f"The vectors were read {run.reader}."
     if run.superseded:
         yield f"Only each id's latest row counts; {run.superseded:,} earlier rows were left out."
     if noise := found.value("noise_rows"):
-        yield f"{noise:,.0f} rows are in no cluster, and take no part in the cluster scores."
+        yield f"{noise:,.0f} rows are in no cluster, and {_unassigned_fate(run.settings, bool(purity))}."
+    if (row := found.one("queries_filtered_out")) and row.value:
+        yield f"{row.value:,.0f} of {row.n_rows:,} judged queries lie outside the filter or window, and were left out."
+    if found.value("queries_passing_over_self") and run.settings.passes_over_self is None:
+        yield (
+            "The queries seem to be rows of the table, so each passed over the row with its own id. "
+            "To prevent that, set exclude_self to false."
+        )
+
+
+def _unassigned_fate(settings: Settings, labelled: bool) -> str:
+    """What becomes of rows in no cluster, as the end of a sentence."""
+    if labelled and settings.unassigned == "singletons":
+        return "count against the labels as a cluster of one each; they take no part in the other cluster scores"
+    return "take no part in the cluster scores"
 
 
 def _times(run: Run, found: Lookup) -> Iterator[str]:

@@ -16,6 +16,7 @@ _HEADLINE = (*_SEARCH, "probe_accuracy", "probe_r2", "probe_loss", "sdl", "neigh
 _PRINTED = {"retrieval_ndcg": "nDCG", "probe_accuracy": "accuracy", "probe_r2": "R²"}
 _PRINTED |= {"neighbor_overlap": "overlap", "rescored_overlap": "rescored"}
 
+_ABSENT = Result(None)
 Models = dict[str, dict[str, Result]]
 
 
@@ -30,7 +31,18 @@ def by_model(found: Lookup) -> Models:
 
 
 def has(models: Models, metric: str) -> bool:
-    return all(metric in rows for rows in models.values())
+    """Whether any model has this metric."""
+    return any(metric in rows for rows in models.values())
+
+
+def scored(models: Models) -> Models:
+    """Without the models that have too few rows to be scored."""
+    return {name: rows for name, rows in models.items() if "bytes_per_vector" in rows}
+
+
+def on_equal_rows(found: Lookup) -> bool:
+    """Whether every model's figures are for the same number of rows."""
+    return len({row.n_rows for row in found.all("rank")}) == 1
 
 
 def frame(found: Lookup) -> pd.DataFrame:
@@ -39,15 +51,20 @@ def frame(found: Lookup) -> pd.DataFrame:
         "model": list(models),
         "rank": [rows["rank"].exact_count for rows in models.values()],
         "verdict": [rows["verdict"].text for rows in models.values()],
-        "bytes_per_vector": [rows["bytes_per_vector"].exact_count for rows in models.values()],
+        "bytes_per_vector": [rows.get("bytes_per_vector", _ABSENT).exact_count for rows in models.values()],
+        "rows": [rows["rank"].n_rows for rows in models.values()],
     }
-    scores = {name: [rows[name].value for rows in models.values()] for name in _HEADLINE if has(models, name)}
+    scores = {
+        name: [rows.get(name, _ABSENT).value for rows in models.values()] for name in _HEADLINE if has(models, name)
+    }
     return pd.DataFrame(columns | scores | {"reason": [rows["verdict_reason"].text for rows in models.values()]})
 
 
 def grid(found: Lookup) -> Grid:
     models = by_model(found)
     columns = {"model": list(models), "verdict": [rows["verdict"].text or "" for rows in models.values()]}
+    if not on_equal_rows(found):
+        columns["rows"] = [f"{rows['rank'].n_rows:,}" for rows in models.values()]
     titles = {"bytes_per_vector": "bytes", **_PRINTED}
     columns |= {title: [figure(rows.get(name), False) for rows in models.values()] for name, title in titles.items()}
     return Grid.of("Best first", columns)
@@ -57,7 +74,7 @@ def choice(run: Run, found: Lookup) -> str:
     """Which to use."""
     models = by_model(found)
     verdicts = {name: rows["verdict"].text for name, rows in models.items()}
-    sizes = {name: rows["bytes_per_vector"].value or 0 for name, rows in models.items()}
+    sizes = {name: rows["bytes_per_vector"].value or 0 for name, rows in scored(models).items()}
     if run.settings.compress:
         sound = [name for name in run.settings.compress if verdicts[name] in ("same", "better")]
         if not sound:

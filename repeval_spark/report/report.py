@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,7 +16,7 @@ from pyspark.sql import DataFrame
 from repeval_spark.errors import CheckFailed, InputError, unknown
 from repeval_spark.metrics import METRICS
 from repeval_spark.options import parsing
-from repeval_spark.options.settings import EPSILONS
+from repeval_spark.options.settings import EPSILONS, digest
 from repeval_spark.report import checks, cluster_table, console, findings, ranking, store, terminal
 from repeval_spark.report.lookup import Lookup
 from repeval_spark.report.page import Page
@@ -96,21 +98,16 @@ class Report:
 
     def to_dict(self) -> dict[str, float]:
         """The overall figures of the data itself, under names that `mlflow.log_metrics` accepts."""
-        figures = {}
+        by_name = defaultdict(list)
         for row in self._figures:
-            if (
-                row.scope == "overall"
-                and row.value is not None
-                and row.variant in ("observed", "old", "new", "difference")
-            ):
-                options = [f"{name}_{value}" for name, value in row.options.items() if value != "auto"]
-                parts = (
-                    [row.variant] * (row.variant != "observed")
-                    + [row.metric, *options]
-                    + [row.kind] * ("bound" in row.kind)
-                )
-                figures[".".join(re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in parts)[:250]] = float(row.value)
-        return {name: value for name, value in figures.items() if "verdict_reason" not in name}
+            observed = row.variant in ("observed", "old", "new", "difference")
+            if observed and row.scope == "overall" and row.value is not None and row.metric != "verdict_reason":
+                by_name[_flat_name(row)].append((row.params, float(row.value)))
+        figures = {}
+        for name, rows in by_name.items():
+            for params, value in rows:  # models whose names differ only in signs that MLflow refuses get a hash each
+                figures[name if len(rows) == 1 else f"{name}.{digest(params)[:6]}"] = value
+        return figures
 
     def to_pandas(self) -> pd.DataFrame:
         """Every row, in the results table's columns."""
@@ -139,10 +136,19 @@ class Report:
         if not self.run.settings.cluster_table:
             raise InputError("This run has no cluster_table. Set it when you evaluate.")
         start = self.get("started_from")
-        wrote, location = cluster_table.save(
-            self.run, self._figures, self._clusters, start.text if start and start.value else None
-        )
-        return store.told(wrote, "the clusters", location)
+        origin = start.text if start and start.value else None
+        saved_at, location = cluster_table.save(self.run, self._figures, self._clusters, origin, self._failed)
+        return self._after_saving(saved_at, "the clusters", location)
+
+    @property
+    def _failed(self) -> bool:
+        return any(map(checks.failed, self.checks))
+
+    def _after_saving(self, saved_at: datetime | None, what: str, location: Location) -> bool:
+        """A retry takes the time of the attempt that saved first, so that all of the run's tables join on `run_at`."""
+        if saved_at:
+            self.run = replace(self.run, run_at=saved_at)
+        return store.told(saved_at is None, what, location)
 
     @explained()
     def assignments(self) -> DataFrame:
@@ -163,9 +169,11 @@ class Report:
         # A cluster column's count is an outcome, and drifts as the table grows.
         slack = 0.1 if self.run.sources[-1].dataset.cluster else 0.0
         self.checks = checks.judge(self.run.settings.checks, self._figures, earlier, slack)
-        wrote = store.save(self.run, self.results, location)
+        if watched and self._failed and self.run.settings.cluster_table and self.run.clusters:
+            cluster_table.mark_failed(self.run)
+        saved_at = store.save(self.run, self.results, location)
         self._saved_in = location
-        return store.told(wrote, f"{len(self.results):,} results", location)
+        return self._after_saving(saved_at, f"{len(self.results):,} results", location)
 
     @explained()
     def save_assignments(self, table: store.Target) -> bool:
@@ -173,9 +181,9 @@ class Report:
         frame = store.labelled_assignments(self.run, self.assignments())
         location, exists = store.check_target(self.run.spark, table, self.run.sources, frame.columns)
         if exists:
-            store.require_same_types(frame, location)
-        wrote = store.append(frame, location, self.run, store.identity(self.run, self._figures))
-        return store.told(wrote, "the assignments", location)
+            frame = store.in_types_of(frame, location)
+        saved_at = store.append(frame, location, self.run, store.identity(self.run, self._figures))
+        return self._after_saving(saved_at, "the assignments", location)
 
     def raise_for_checks(self) -> None:
         """Raise `CheckFailed` if a check failed, unless its severity is warn."""
@@ -214,3 +222,16 @@ class Report:
 
     def _repr_html_(self) -> str:
         return self.to_html()
+
+
+def _flat_name(row: Result) -> str:
+    """A row's variant, metric, parameters and kind of bound, in the signs that MLflow accepts."""
+    parts = [
+        row.metric,
+        *(f"{name}_{value}" for name, value in row.options.items() if (name, value) != ("epsilon", "auto")),
+    ]
+    if row.variant != "observed":
+        parts.insert(0, row.variant)
+    if "bound" in row.kind:
+        parts.append(row.kind)
+    return ".".join(re.sub(r"[^\w-]", "_", part) for part in parts)[:240]

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import count
 from json import dumps
 from os import PathLike
 from typing import Any
@@ -31,11 +30,12 @@ from repeval_spark.results import Result
 from repeval_spark.spark import wire
 from repeval_spark.spark.columns import with_plain_text
 from repeval_spark.spark.failures import explained
-from repeval_spark.spark.locations import Location, enclosing_delta
+from repeval_spark.spark.locations import Location, enclosing_delta, quoted
 from repeval_spark.spark.session import current_session
 from repeval_spark.version import VERSION
 
 FORMAT_VERSION = 1
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME = pa.timestamp("us", "UTC")
 SCHEMA = pa.schema(
     {
@@ -89,6 +89,7 @@ _PLAIN_TABLE = {
         for each in ("DeletionVectors", "TypeWidening", "RowTracking", "InCommitTimestamps")
     },
 }
+_INTEGERS = ("tinyint", "smallint", "int", "bigint")
 _K_ROWS = ("default_k", "clusters")  # release 0.1 saved only the second
 
 
@@ -149,18 +150,26 @@ def check_target(
     return location, exists
 
 
-def require_same_types(frame: DataFrame, location: Location) -> None:
-    held = {each.name: each.dataType.simpleString() for each in location.read_delta(frame.sparkSession).schema}
-    for each in frame.schema:
-        if held[each.name] != each.dataType.simpleString():
+def in_types_of(frame: DataFrame, location: Location) -> DataFrame:
+    """`frame` with each of the table's columns, in its type, and then its own further ones. No value may be lost."""
+    own = {each.name: each.dataType.simpleString() for each in frame.schema}
+    columns = []
+    for field in location.read_delta(frame.sparkSession).schema:
+        held = field.dataType.simpleString()
+        given = own.pop(field.name, None)
+        widens = given in _INTEGERS and held in _INTEGERS[_INTEGERS.index(given) :]
+        if given not in (None, held) and not widens and (field.name, held) != ("suggested_label", "string"):
             raise InputError(
-                f"{location} holds {each.name} as {held[each.name]}, and this run has "
-                f"{each.dataType.simpleString()}. Nothing was written. Give this audit a table of its own."
+                f"{location} holds {field.name} as {held}, and this run has {given}. Nothing was written. "
+                "Give this audit a table of its own."
             )
+        column = F.col(quoted(field.name)) if given else F.lit(None)
+        columns.append((column if given == held else column.cast(field.dataType)).alias(field.name))
+    return frame.select(*columns, *own)
 
 
-def save(run: Run, results: Sequence[Result], location: Location) -> bool:
-    """One commit. False if this run was already there."""
+def save(run: Run, results: Sequence[Result], location: Location) -> datetime | None:
+    """Append the results in one commit. See `append`."""
     table = as_arrow(run, results)
     settings = F.lit(table["settings"][0].as_py())  # the same long text on every row
     table = table.drop(["settings"])
@@ -188,34 +197,46 @@ def identity(run: Run, results: Sequence[Result]) -> str:
     return f"repeval-{digest([run.name, run.run_id, run.record, read, rounded])}"
 
 
-def append(frame: DataFrame, location: Location, run: Run, app_id: str) -> bool:
-    """False if the table already holds this run's rows.
+def append(frame: DataFrame, location: Location, run: Run, app_id: str) -> datetime | None:
+    """Returns None if it wrote the rows. If the table already holds this run, returns the `run_at` that it has there.
 
     Delta remembers a transaction even after its rows are deleted. Each save that follows a deletion therefore takes
     the next transaction number, which racing writers arrive at alike.
     """
-    spark, signature = frame.sparkSession, f"repeval {app_id} "
-    for number in count():
-        if _commit(frame, location, app_id, number, f"{signature}{micros(run.run_at)} {uuid4().hex}"):
-            return True
+    spark, signature, number = frame.sparkSession, f"repeval {app_id} ", 0
+    while not _commit(frame, location, app_id, number, f"{signature}{micros(run.run_at)} {uuid4().hex}"):
         marks = location.history(spark).where(F.col("userMetadata").startswith(signature)).select("userMetadata")
         rows = location.read_delta(spark).where((F.col("name") == run.name) & (F.col("run_id") == run.run_id))
         if times := [int(mark.split()[2]) for (mark,) in marks.collect()]:  # the log forgets old commits
             rows = rows.where(F.unix_micros("run_at").isin(times))
-        if rows.take(1) or frame.isEmpty():
-            break
-    return False
+        if (saved_at := rows.agg(F.max(F.unix_micros("run_at"))).collect()[0][0]) is not None:
+            return _EPOCH + saved_at * datetime.resolution
+        if frame.isEmpty():
+            return run.run_at
+        number += 1
+    return None
 
 
-@tenacity.retry(
+_retried_after_a_race = tenacity.retry(
     retry=tenacity.retry_if_exception(lambda error: any(name in str(error) for name in _RACES)),
     wait=tenacity.wait_random_exponential(0.2, 10),
     stop=tenacity.stop_after_attempt(12),
     reraise=True,
 )
+
+
+@_retried_after_a_race
+def update(spark: SparkSession, location: Location, change: str) -> None:
+    """Run an UPDATE, whose text from SET on is `change`."""
+    with _one_local_writer(location.folder(spark)):
+        spark.sql(f"UPDATE {location.sql} {change}").collect()
+
+
+@_retried_after_a_race
 def _commit(frame: DataFrame, location: Location, app_id: str, number: int, mark: str) -> bool:
     """Delta skips a repeated transaction in silence, so look for this attempt's own mark in the log."""
     spark, once = frame.sparkSession, {"txnAppId": app_id, "txnVersion": str(number), "userMetadata": mark}
+    once["mergeSchema"] = "true"  # a table takes the optional columns that its earlier runs lacked
     with _one_local_writer(location.folder(spark)):
         plain = _PLAIN_TABLE if location.version(spark) is None else {}
         if location.is_path:
@@ -332,7 +353,7 @@ def told(wrote: bool, what: str, table: Location) -> bool:
 
 
 def micros(moment: datetime) -> int:
-    return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // datetime.resolution
+    return (moment - _EPOCH) // datetime.resolution
 
 
 def _batches(table: pa.Table, _: int) -> Iterator[pa.RecordBatch]:

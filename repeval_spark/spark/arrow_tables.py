@@ -1,6 +1,8 @@
 """Tables in this process's memory (pandas, NumPy, Arrow, Polars), and Arrow's types as Spark can hold them."""
 
+import pickle
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from typing import Any
 from uuid import UUID
 
@@ -18,10 +20,12 @@ from repeval_spark.engine.decode import list_array
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.options.dataset import DEFAULT_EMBEDDING
 from repeval_spark.spark import wire
+from repeval_spark.spark.session import as_view, is_connect
 
 Wanted = Callable[[str], bool]  # whether the run may use the column of this name
 
 _UNREADABLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
+_INLINE_BYTES = limits.MB
 _PLAIN = {
     "halffloat": pa.float32(),
     "uint8": pa.int16(),
@@ -60,7 +64,12 @@ def from_memory(spark: SparkSession, source: Any, wanted: Wanted) -> DataFrame:
     def batches(part: pa.Table, _: int) -> Iterator[pa.RecordBatch]:
         yield from part.to_batches(2_000)
 
-    return wire.spread(spark, [conformed(part) for part in parts or [table]], batches, schema).select("*", *blanks)
+    parts = [conformed(part) for part in parts or [table]]
+    frame = wire.spread(spark, parts, batches, schema)
+    if is_connect(spark) and table.nbytes > _INLINE_BYTES:
+        # Every mention of a frame repeats its rows in the plan, whose size is limited. A view's rows are sent once.
+        frame = as_view(frame, [sha256(pickle.dumps(part)).hexdigest() for part in parts])
+    return frame.select("*", *blanks)
 
 
 def blank(name: str, kind: T.DataType) -> Column:

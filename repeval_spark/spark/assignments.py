@@ -24,6 +24,7 @@ def assignments(rows: SourceFrame, table: Table, measured: Measured, cluster_typ
     """For a clustered table. Any copy is gone after its run, so a source that is not pinned is checked again."""
     if isinstance(table, SparkTable):
         table = table.afresh()
+        table.require_same_files()
         if table.fingerprints is not None:
             table.scan({})
     kept = ["id", "time"] if rows.has("time") else ["id"]

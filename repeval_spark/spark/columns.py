@@ -18,6 +18,7 @@ class Found:
     name: str
     column: Column
     type: T.DataType
+    sql: str = ""  # how SQL refers to it, where it is a column of the table
 
     def refused(self, role: str, wanted: str) -> InputError:
         return InputError(f"The {role} column {self.name!r} has type {self.type.simpleString()}. {wanted}")
@@ -36,7 +37,8 @@ def look_up(frame: DataFrame, name: str) -> Found | None:
             kind = alike[0].dataType if alike else None
             parts += [each.name for each in alike]
         if kind is not None:
-            return Found(".".join(parts), F.col(".".join(map(quoted, parts))), kind)
+            sql = ".".join(map(quoted, parts))
+            return Found(".".join(parts), F.col(sql), kind, sql)
     return None
 
 
@@ -65,6 +67,11 @@ def as_id(parts: list[Found]) -> Column:
         if not isinstance(part.type, T.AtomicType | T.StructType):
             raise part.refused("id", "It must hold single values, such as text or numbers.")
     return parts[0].column if len(parts) == 1 else F.struct(*(part.column.alias(part.name) for part in parts))
+
+
+def is_hashable(kind: T.DataType) -> bool:
+    """Whether Spark can hash values of this type."""
+    return not re.search("map<|variant", kind.simpleString())
 
 
 def with_plain_text(frame: DataFrame) -> DataFrame:

@@ -22,39 +22,42 @@ from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.table import emit
 from repeval_spark.spark.wire import Batches
 
-_CLUSTER, _LABEL, _CELL = range(3)
+_CLUSTER, _LABEL, _CELL, _UNASSIGNED = range(4)
 
 Scoped = dict[str | None, Counts]  # by slice key; None for all rows
 
 
 def count_table_in_spark(
-    spark: SparkSession, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing]
+    spark: SparkSession, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing], singletons: bool
 ) -> Scoped:
     """Without `names` for its cluster codes, the table's cluster column is counted as it stands."""
     schema = ", ".join(f"{name} string" for name in ["cluster", "label", *(each.column for each in slicings)])
     return count_in_spark(
-        emit(spark, table, partial(_pairs, names, slicings), schema), [each.title for each in slicings]
+        emit(spark, table, partial(_pairs, names, slicings), schema), [each.title for each in slicings], singletons
     )
 
 
-def without_vectors(rows: SourceFrame) -> tuple[Scoped, Labels]:
+def without_vectors(rows: SourceFrame, singletons: bool) -> tuple[Scoped, Labels]:
     """The counts, and the labels where there is anything to remark on."""
     for at, title in enumerate(rows.slices):
         if rows.frame.select(f"slice_{at}").distinct().limit(limits.SLICES + 1).count() > limits.SLICES:
             raise too_many_slices(title)
-    counts = count_in_spark(rows.frame, rows.slices)
-    if not counts[None].rows:
+    counts = count_in_spark(rows.frame, rows.slices, singletons)
+    if counts[None].rows == counts[None].unassigned:
         raise TooFewRows("No row has both a cluster and a label. Check the table, and any where filter or join.")
     classes = counts[None].labels.total()
     if classes > (MOST_LABELS if isinstance(rows.type_of("label"), T.StringType) else 1):
         return counts, Labels()
-    values = rows.frame.dropna(subset=["cluster", "label"]).select(F.col("label").cast("string")).distinct()
+    values = _counted_rows(rows.frame, singletons).select(F.col("label").cast("string")).distinct()
     return counts, Labels(sorted(row[0] for row in values.collect()))
 
 
-def count_in_spark(frame: DataFrame, titles: Sequence[str] = ()) -> Scoped:
-    """From columns cluster, label and slice_0, slice_1, ..., in one job, for any number of clusters and labels."""
-    frame = frame.dropna(subset=["cluster", "label"])
+def count_in_spark(frame: DataFrame, titles: Sequence[str], singletons: bool) -> Scoped:
+    """From columns cluster, label and slice_0, slice_1, ..., in one job, for any number of clusters and labels.
+
+    With `singletons`, a row whose cluster is null is a cluster of its own. Otherwise it is left out.
+    """
+    frame = _counted_rows(frame, singletons)
     keys = [
         F.concat(F.lit(f"{title}="), F.coalesce(F.col(f"slice_{at}").cast("string"), F.lit("null")))
         for at, title in enumerate(titles)
@@ -63,7 +66,8 @@ def count_in_spark(frame: DataFrame, titles: Sequence[str] = ()) -> Scoped:
     cells = frame.select(scope.alias("scope"), "cluster", "label").groupBy("scope", "cluster", "label").count()
     # Each cell goes three ways: to its cluster, to its label, and to the histogram of cell sizes.
     side, size = F.col("side"), F.col("count")
-    ways = cells.withColumn("side", F.explode(F.array(*map(F.lit, (_CLUSTER, _LABEL, _CELL)))))
+    assigned, unassigned = (F.array(*map(F.lit, each)) for each in ((_CLUSTER, _LABEL, _CELL), (_UNASSIGNED, _LABEL)))
+    ways = cells.withColumn("side", F.explode(F.when(F.col("cluster").isNull(), unassigned).otherwise(assigned)))
     groups = {"cluster": F.when(side == _CLUSTER, F.col("cluster")), "label": F.when(side == _LABEL, F.col("label"))}
     margins = (
         ways.where((side != _CELL) | (size > 1))
@@ -75,6 +79,10 @@ def count_in_spark(frame: DataFrame, titles: Sequence[str] = ()) -> Scoped:
     partial_counts = margins.mapInArrow(_summarise_margins, wire.SCHEMA)
     merged = wire.routed(partial_counts, 1).mapInArrow(_merge_counts, wire.SCHEMA)
     return {None: Counts(), **{scope or None: counts for _, _, (scope, counts) in wire.collected(merged)}}
+
+
+def _counted_rows(frame: DataFrame, singletons: bool) -> DataFrame:
+    return frame.dropna(subset=["label"] if singletons else ["cluster", "label"])
 
 
 def _pairs(names: Sequence[str] | None, slicings: Sequence[Slicing], blocks: Iterator[Block]) -> Batches:
@@ -121,7 +129,8 @@ def _counts_of(margins: pa.Table, named: bool) -> Counts:
         )
         largest = top_clusters(list(zip(*(column.to_pylist() for column in clusters.take(best).columns), strict=True)))
     majority = int(tops[sides == _CLUSTER].sum())
-    return Counts(histogram(sizes[sides == _CLUSTER]), histogram(sizes[sides == _LABEL]), cells, majority, largest)
+    assigned = Counts(histogram(sizes[sides == _CLUSTER]), histogram(sizes[sides == _LABEL]), cells, majority, largest)
+    return assigned + Counts.singletons(int(sizes[sides == _UNASSIGNED].sum()))
 
 
 def _merge_counts(batches: Batches) -> Batches:

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import count
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-
-from repeval_spark.spark.locations import quoted
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|--[^\n]*"""
 _CALLS = re.compile(
@@ -25,8 +24,13 @@ _CLOCKS = {
 _MOVING = re.compile(r"\bselect\b|\b(?:date|timestamp)\s*'(?:now|today|yesterday|tomorrow)'", re.IGNORECASE)
 
 
-def frozen(frame: DataFrame, sql: str, now: datetime, hashed: Sequence[str]) -> tuple[Column, bool]:
-    """The clock stopped at `now`, and rand() as a hash of the columns `hashed`. Also says whether that steadies it."""
+def frozen(frame: DataFrame, sql: str, now: datetime, hashed: Sequence[str], paired: bool) -> tuple[Column, bool]:
+    """The clock stopped at `now`, and rand() as a hash of the SQL in `hashed`. Also says whether that steadies it.
+
+    Calls of rand() with no seed are told apart by their place in the text. The filters of `paired` tables may differ
+    in their other words, so there the calls are numbered instead.
+    """
+    numbers = count()
     instant, columns = f"timestamp_micros({round(now.timestamp() * 1e6)})", {name.lower() for name in frame.columns}
 
     def steady(call: re.Match[str]) -> str:
@@ -34,8 +38,9 @@ def frozen(frame: DataFrame, sql: str, now: datetime, hashed: Sequence[str]) -> 
         if name in _CLOCKS and not call["seed"] and not (call["bare"] and name in columns):
             return _CLOCKS[name].format(instant)
         if name in ("rand", "random") and hashed:
-            salt = f"'{call['seed']}'" if call["seed"] else call.start()
-            return f"(pmod(xxhash64({salt}, {', '.join(map(quoted, hashed))}), {2**53}) / {2**53}D)"
+            place = next(numbers) if paired else call.start()
+            salt = f"'{call['seed']}'" if call["seed"] else place
+            return f"(pmod(xxhash64({salt}, {', '.join(hashed)}), {2**53}) / {2**53}D)"
         return call[0]
 
     expression = F.expr(_CALLS.sub(steady, sql))

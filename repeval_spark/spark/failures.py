@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from repeval_spark.errors import InputError, first_line, without_credentials
 
 BROTLI = "Spark has no Brotli codec. Write the files again with compression='zstd' or 'snappy'."
+FILES_CHANGED = "Run again once nothing is writing to it, or keep the rows in a Delta table."
 _OWN_SQL = "Correct where or the embedding expression; try_cast, try_divide and get give null in place of an error."
 # What Spark says, and what to do about it. The first match counts.
 _CAUSES = {
+    r"(?<=OSError: \[SOURCE_CHANGED\] )[^\n]*": FILES_CHANGED,
     r"(?:Class|codec)[^\n]*Brotli[^\n]*": BROTLI,
     r"(?:\[FAILED_READ_FILE.FILE_NOT_EXIST|\[DELTA_FILE_NOT_FOUND|FileNotFoundException: )[^\n]*": (
         "A file of the table is gone, as after VACUUM or an overwrite. Choose a later version, or leave version out."

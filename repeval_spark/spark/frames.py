@@ -20,7 +20,10 @@ from repeval_spark.options import parsing
 from repeval_spark.options.dataset import DEFAULT_EMBEDDING, Dataset, mentions
 from repeval_spark.spark import columns, vectors
 from repeval_spark.spark.expressions import frozen
+from repeval_spark.spark.file_stamps import FileStamps
+from repeval_spark.spark.ids import comparable, is_named, matching_sql
 from repeval_spark.spark.keeper import Keeper
+from repeval_spark.spark.locations import quoted
 from repeval_spark.spark.snapshot import Snapshot, open_snapshot
 
 _SHOWN = 200  # characters of each `show` column
@@ -74,11 +77,21 @@ class SourceFrame:
     def pinned(self) -> bool:
         return all(snapshot.pinned for snapshot in self.snapshots)
 
+    @property
+    def stamps(self) -> tuple[FileStamps, ...]:
+        """What the Parquet files among the sources were like when they were opened."""
+        return tuple(snapshot.stamps for snapshot in self.snapshots if snapshot.stamps)
+
     def has(self, column: str) -> bool:
         return column in self.origin.columns
 
     def type_of(self, column: str) -> T.DataType:
         return self.origin.schema[column].dataType
+
+    @property
+    def named(self) -> Column:
+        """The condition that a row has an id, which is neither null, NaN nor blank."""
+        return is_named(F.col("id"), self.type_of("id"))
 
     def derived(self, step: Callable[[DataFrame], DataFrame], costly: bool = False) -> SourceFrame:
         frame = step(self.frame)
@@ -103,17 +116,29 @@ def read_rows(
     slices: Sequence[str | None] = (),
     beside: Sequence[Dataset] = (),
     now: datetime | None = None,
+    paired: bool = False,
+    whole_rows: bool = False,
 ) -> SourceFrame:
-    """Pin the dataset and check its columns. `beside` are further sides, in other columns of it."""
+    """Pin the dataset and check its columns. `beside` are further sides, in other columns of it.
+
+    If the rows are to be `paired` with another table's, rand() depends on the id alone, so that both draw the same ids.
+    With `whole_rows`, the struct `source_row` holds all of the source's own columns.
+    """
     datasets = (dataset, *beside)
     texts = [*(text for each in datasets for text in each.column_texts), *filter(None, slices)]
     wanted, now = cache(partial(mentions, "\n".join(texts))), now or datetime.now(UTC)
-    snapshots = [open_snapshot(spark, dataset.source, dataset.version, wanted)]
+    snapshots = [open_snapshot(spark, dataset.source, dataset.version, (lambda _: True) if whole_rows else wanted)]
     main = snapshots[0].frame
+    ids = _id_columns(main, dataset)
 
     def expression(sql: str) -> Column:
-        kinds = {each.name: each.dataType.simpleString() for each in main.schema if wanted(each.name)}
-        column, steady = frozen(main, sql, now, [name for name in kinds if not re.search("map<|variant", kinds[name])])
+        if paired:
+            hashed = [matching_sql(each.sql, each.type) for each in ids]
+        else:
+            hashed = [
+                quoted(each.name) for each in main.schema if wanted(each.name) and columns.is_hashable(each.dataType)
+            ]
+        column, steady = frozen(main, sql, now, hashed, paired)
         snapshots[0] = replace(snapshots[0], pinned=snapshots[0].pinned and steady)
         return column
 
@@ -124,8 +149,9 @@ def read_rows(
             _ = main.select("*").schema  # Spark Connect resolves lazily, and a filter keeps its parent's schema
         except AnalysisException as error:
             raise InputError(f"where is not a valid filter on this table: {first_line(error)}") from None
-    ids = _id_columns(main, dataset)
     chosen: dict[str, Column] = {"id": columns.as_id(ids)} if ids else {}
+    if whole_rows:
+        chosen["source_row"] = F.struct(*map(quoted, main.columns))
     stored, converted, costly = {}, {}, snapshots[0].costly
     for at, data in enumerate(datasets):
         if found := _embedding(main, data, expression):
@@ -158,16 +184,6 @@ def read_rows(
     costly, recipe = costly or bool(tables), _recipe(main, datasets, Recipe(stored, where, chosen))
     titles = tuple(filter(None, slices))
     return SourceFrame(frame, frame, datasets, tuple(snapshots), titles, now, costly, _RESHAPED if costly else recipe)
-
-
-def comparable(left: Column, left_type: T.DataType, right_type: T.DataType) -> Column:
-    """A join key that Spark will not silently round or fail to cast: text, unless the types agree in kind."""
-    whole = isinstance(left_type, T.IntegralType) and isinstance(right_type, T.IntegralType)
-    if whole or left_type.simpleString() == right_type.simpleString():
-        return left
-    if isinstance(left_type, T.FractionalType) and isinstance(right_type, T.NumericType):  # 1.0 must meet 1
-        return F.when(left % 1 == 0, left.cast("decimal(38, 0)").cast("string")).otherwise(left.cast("string"))
-    return left.cast("string")
 
 
 def _recipe(source: DataFrame, datasets: Sequence[Dataset], recipe: Recipe) -> Recipe | str:

@@ -16,6 +16,7 @@ from repeval_spark.kernels.arrays import members
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.cells import Pairs, Shard
 from repeval_spark.kernels.matches import Matches
+from repeval_spark.kernels.near_copies import COPY_HASH, representatives
 from repeval_spark.kernels.threads import side_by_side
 from repeval_spark.spark import wire
 from repeval_spark.spark.join_plan import Plan, Side, is_cheap, plan_join
@@ -39,7 +40,19 @@ class Task:
     query_columns: Sequence[str] = ()  # those that `finish` needs, where the rows have them
     reference_columns: Sequence[str] = ()
     dot: bool = False
-    near: float | None = None  # also find a reference with a smaller key within this squared distance
+    apart_by: str | None = None  # no query finds a reference with its own value in this column
+    near: float | None = None  # references with one label that lie within this distance of each other count once
+
+    def merged(self, parts: Sequence[Matches]) -> Matches:
+        """Each query's list, from its lists in several shards."""
+        return Matches.merged(parts, self.k, None if self.near is None else COPY_HASH)
+
+    def shard(self, references: Block, cells: np.ndarray) -> Shard:
+        """References in these cells, ready to be searched."""
+        if self.near is not None:
+            kept = representatives(references, cells, self.near)
+            references, cells = references.take(kept), cells[kept]
+        return Shard.of(references, cells, self.k, self.dot, self.apart_by)
 
 
 def join(spark: SparkSession, queries: Side, references: Side, recall: float, task: Task) -> DataFrame:
@@ -53,7 +66,7 @@ def join(spark: SparkSession, queries: Side, references: Side, recall: float, ta
     if exact and isinstance(asking, MemoryTable) and asking.block.nbytes <= limits.CLOSURE_BYTES:
         found = emit(spark, stored, partial(_past_queries, asking.block, sent), wire.SCHEMA)
     else:
-        plan = plan_join(queries, references, task.k, recall, task.dot)
+        plan = plan_join(queries, references, task.k, recall, task.dot, task.apart_by)
         dealt = emit(spark, stored, partial(_deal, plan, _REFERENCES), wire.SCHEMA)
         dealt = dealt.union(emit(spark, asking, partial(_deal, plan, _QUERIES), wire.SCHEMA))
         dealt = wire.routed(dealt, min(int(plan.first_task[-1]), _MOST_TASKS))
@@ -67,9 +80,9 @@ def join_here(queries: Side, references: Side, recall: float, task: Task) -> lis
     """The same search of two sides that are in the driver's memory, which takes less time than sending them."""
     assert isinstance(queries.table, MemoryTable)
     assert isinstance(references.table, MemoryTable)
-    cells, rows = plan_join(queries, references, task.k, recall, task.dot).cells, references.table.block
+    cells, rows = plan_join(queries, references, task.k, recall, task.dot, task.apart_by).cells, references.table.block
     own = side_by_side(lambda block: cells.of(block.points), references.table.blocks())
-    shard = Shard.of(_narrowed(task.reference_columns, rows), np.concatenate(own), task.k, task.dot)
+    shard = task.shard(_narrowed(task.reference_columns, rows), np.concatenate(own))
 
     def searched(block: Block) -> list[Any]:
         return list(_searched(block.changed(codes=cells.probed(block.points)), shard, task))
@@ -98,7 +111,7 @@ def _gathered(blocks: Iterable[Block], budget: int) -> Iterator[Block]:
 
 
 def _past_references(references: Block, task: Task, blocks: Iterator[Block]) -> Batches:
-    shard = Shard.of(references, np.zeros(len(references), np.int32), task.k, task.dot)
+    shard = task.shard(references, np.zeros(len(references), np.int32))
     for block in _gathered(blocks, _DEAL_BYTES):
         yield from _searched(replace(block, codes=np.zeros((len(block), 1), np.int32)), shard, task)
 
@@ -135,7 +148,7 @@ def _search_task(task: Task, batches: Batches) -> Batches:
             blocks = (message.content for message in group)
             if role == _REFERENCES:
                 references = Block.concat(list(blocks))
-                shard = Shard.of(references, references.clusters(), task.k, task.dot)
+                shard = task.shard(references, references.clusters())
                 del references
             elif shard is not None:
                 for queries in _gathered(blocks, _SEARCH_BYTES):
@@ -145,14 +158,7 @@ def _search_task(task: Task, batches: Batches) -> Batches:
 def _searched(queries: Block, shard: Shard, task: Task) -> Batches:
     for block in queries.pieces(max(1_000, 1_000_000 // task.k)):
         assert block.codes is not None
-        found = _matches(block, shard, shard.search(block.points, block.codes, task.k))
-        if task.near is not None:
-            # In a crowd of more than k near copies, the earlier ones may all have been pushed off the list.
-            crowded = found.query[(found.ranks == task.k - 1) & (found.squared <= task.near)]
-            rest = block.take(np.setdiff1d(crowded, found.query[found.earliest(task.near)]))
-            assert rest.codes is not None
-            found = Matches.merged([found, _matches(rest, shard, shard.earlier(rest, rest.codes))], task.k, task.near)
-        yield from task.finish(found)
+        yield from task.finish(_matches(block, shard, shard.search(block, block.codes, task.k)))
 
 
 def _matches(queries: Block, shard: Shard, pairs: Pairs) -> Matches:
@@ -173,5 +179,5 @@ def _merge_task(task: Task, batches: Batches) -> Batches:
         for message in messages:
             parts.append(message.content)
             if sum(map(len, parts[1:])) > _MERGED_PAIRS:
-                parts = [Matches.merged(parts, task.k, task.near)]
-        yield from task.finish(Matches.merged(parts, task.k, task.near))
+                parts = [task.merged(parts)]
+        yield from task.finish(task.merged(parts))

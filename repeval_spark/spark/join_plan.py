@@ -12,7 +12,7 @@ import numpy as np
 from repeval_spark import limits, progress
 from repeval_spark.engine import Fold, MemoryTable, Roles, Subject, Table, measure
 from repeval_spark.engine.survey import WrongDimension
-from repeval_spark.kernels.arrays import far_rows, spans, squared_norms
+from repeval_spark.kernels.arrays import far_rows, members, spans, squared_norms
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.cells import Cells
 from repeval_spark.kernels.kmeans import KMeansSolver
@@ -30,6 +30,7 @@ class Side:
     table: Table
     rows: int  # usable
     sample: Block
+    thinned: Side | None = None  # where the search counts copies once: about one row for each thing
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +81,18 @@ def exact_search(queries: Block, references: Table, k: int) -> Neighbors:
     return references.scan({0: Fold(partial(Neighbors.of, queries.bare(), k=k))})[0]
 
 
-def plan_join(queries: Side, references: Side, k: int, recall: float, dot: bool) -> Plan:
+def plan_join(queries: Side, references: Side, k: int, recall: float, dot: bool, apart_by: str | None = None) -> Plan:
     dimension = references.table.dimension
     sample = references.sample.head(sample_rows(references.rows, dimension))
-    asking = queries.sample.head(min(TUNING_QUERIES, limits.rows_within(limits.CLOSURE_BYTES, dimension)))
-    cells = Cells(np.zeros((1, dimension)))
+    tuning = min(TUNING_QUERIES, limits.rows_within(limits.CLOSURE_BYTES, dimension))
+    asking, cells = queries.sample.head(tuning), Cells(np.zeros((1, dimension)))
     if recall < 1 and not is_cheap(queries.rows, references.rows, dimension):
         progress.step("Tuning the neighbour join")
-        fitted = _fit_cells(sample, cell_count(references.rows, dimension), k)
-        cells = _tuned(replace(fitted, dot=dot), asking, references.table, k, recall)
+        # Copies would fill the sampled queries' lists, and make one probe seem enough.
+        things = references.thinned or references
+        fitted = _fit_cells(things.sample.head(len(sample)), cell_count(things.rows, dimension), k, apart_by)
+        trial = (queries.thinned or queries).sample.head(tuning)
+        cells = _tuned(replace(fitted, dot=dot), trial, things.table, k, recall, apart_by)
     stored = np.bincount(cells.of(sample.points), minlength=len(cells.centres)) * (references.rows / len(sample))
     room = limits.rows_within(limits.SHARD_BYTES, dimension)
     shard_of = _shards(cells.centres, stored, room)
@@ -101,17 +105,23 @@ def plan_join(queries: Side, references: Side, k: int, recall: float, dot: bool)
     return Plan(cells, shard_of, parts.astype(np.intp), splits.astype(np.intp))
 
 
-def _fit_cells(sample: Block, cells: int, k: int) -> Cells:
-    """Every cell keeps at least k sampled references, so that any one probe fills a query's list."""
+def _fit_cells(sample: Block, cells: int, k: int, apart_by: str | None) -> Cells:
+    """Every cell keeps at least k sampled references that any query may find, so that one probe fills its list."""
     near = sample.take(~far_rows(sample.points, cells))
     centres = KMeansSolver(near.points).iterate(near.distinct().head(cells).points, 8)
-    sizes = np.bincount(Cells(centres).of(sample.points), minlength=len(centres))
+    own = Cells(centres).of(sample.points)
+    sizes = np.bincount(own, minlength=len(centres))
+    if apart_by:
+        groups = sample.columns[apart_by].to_numpy()
+        for cell, rows in members(own):
+            sizes[cell] -= np.unique(groups[rows], return_counts=True)[1].max()
     return Cells(centres[sizes >= min(k, sizes.max())] if sizes.max() >= k else centres[:1])
 
 
-def _tuned(cells: Cells, asking: Block, references: Table, k: int, recall: float) -> Cells:
+def _tuned(cells: Cells, asking: Block, references: Table, k: int, recall: float, apart_by: str | None) -> Cells:
     """The fewest probes that reach `recall` on the sampled queries, with two standard errors to spare."""
-    add = partial(_true_cells, cells, asking.bare(), k)
+    queries = asking.changed(columns={apart_by: asking.columns[apart_by]} if apart_by else {}, rejected=None)
+    add = partial(_true_cells, cells, queries, k, apart_by)
     truth = references.scan({0: Fold(partial(add, None), update=add)})[0].codes[:, :, 0]
     ranks = np.empty(truth.shape, np.intp)
     for part in spans(len(asking), 256):
@@ -126,10 +136,12 @@ def _tuned(cells: Cells, asking: Block, references: Table, k: int, recall: float
     return Cells(cells.centres[:1])  # with so little structure, the exhaustive search is no slower
 
 
-def _true_cells(cells: Cells, asking: Block, k: int, known: Neighbors | None, block: Block) -> Neighbors:
+def _true_cells(
+    cells: Cells, asking: Block, k: int, apart_by: str | None, known: Neighbors | None, block: Block
+) -> Neighbors:
     """Only the few rows that get onto a list need their cell. Until then, a row's code is its negated place."""
     block = block.changed(codes=-1 - np.arange(len(block))[:, None])
-    found = known.updated(asking, block) if known else Neighbors.of(asking, block, k, dot=cells.dot)
+    found = (known or Neighbors.empty(len(asking), k, 1, cells.dot)).updated(asking, block, apart_by)
     rows, places = np.unique(-1 - found.codes[found.codes < 0], return_inverse=True)
     found.codes[found.codes < 0] = cells.of(block.points[rows])[places]
     return found

@@ -1,8 +1,9 @@
 """The one place that decides how rows are kept between passes, and that removes whatever it made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from uuid import uuid4
 
 from pyarrow import ArrowException, fs
@@ -10,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.spark.locations import Location, literally
+from repeval_spark.spark.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,19 @@ class Keeper:
         self.made.callback(spark.sql, f"DROP TABLE IF EXISTS {copy.text}")
         frame.write.format("delta").saveAsTable(copy.text)
         return spark.table(copy.text)
+
+
+def require_scratch_outside(spark: SparkSession, scratch: str | None, snapshots: Iterable[Snapshot]) -> None:
+    """Refuse a scratch folder whose copies would be read as rows of a source, by this run or another."""
+    if not scratch:
+        return
+    copy = Location.of(spark, scratch).child("repeval_copy")
+    for source in (each.location for each in snapshots if each.location and each.location.is_path):
+        if source.holds(copy) or fnmatch(copy.text, source.text) or fnmatch(copy.text, f"{source.text}/*"):
+            raise InputError(
+                f"scratch lies inside the source {source}, so a copy there would be read as part of it. "
+                "Set scratch to a folder outside the source."
+            )
 
 
 @contextmanager

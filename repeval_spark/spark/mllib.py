@@ -59,11 +59,15 @@ class SparkPlatform:
         frame, decoder = predicted(table), Decoder((table.dimension,), cosine, None)
         made = SparkTable(frame, frame, decoder, table.rows, fields | dict.fromkeys(models, T.StringType()))
         if isinstance(table, SparkTable):
-            return replace(made, origin=predicted(table.afresh()), fingerprints=table.fingerprints and set())
+            return replace(
+                made, origin=predicted(table.afresh()), fingerprints=table.fingerprints and set(), stamps=table.stamps
+            )
         return made.loaded()
 
-    def count(self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing]) -> dict[str | None, Counts]:
-        return counting.count_table_in_spark(self.spark, table, names, slicings)
+    def count(
+        self, table: Table, names: Sequence[str] | None, slicings: Sequence[Slicing], singletons: bool
+    ) -> dict[str | None, Counts]:
+        return counting.count_table_in_spark(self.spark, table, names, slicings, singletons)
 
     def _features(self, table: Table, others: T.StructType | None = None, raw: bool = False) -> DataFrame:
         """The table's points as an ML vector column, `features`; with `others`, its key, vector and columns too."""

@@ -25,6 +25,7 @@ from repeval_spark.spark import wire
 from repeval_spark.spark.arrow_tables import Wanted, blank, conformed, spark_schema
 from repeval_spark.spark.columns import TIME_TYPES, micros
 from repeval_spark.spark.failures import BROTLI
+from repeval_spark.spark.file_stamps import FileStamps
 from repeval_spark.spark.locations import Location, enclosing_delta, literally, quoted
 from repeval_spark.spark.wire import Batches
 
@@ -54,8 +55,8 @@ class Footer:
 
 def read_parquet(
     spark: SparkSession, root: Location, files: Sequence[Location], wanted: Wanted
-) -> tuple[DataFrame, bool]:
-    """Pinned to `files`. Also says whether it is costly to read again."""
+) -> tuple[DataFrame, bool, FileStamps]:
+    """Pinned to `files`. Also says whether it is costly to read again, and how to tell that the files have changed."""
     if folder := enclosing_delta(spark, files):
         raise InputError(
             f"These Parquet files belong to the Delta table {folder}, and may hold deleted rows. "
@@ -68,11 +69,12 @@ def read_parquet(
             f"{root} is neither a Delta table nor Parquet. In Python, load it first and pass the result, as in "
             f"rs.Dataset({next(loaders, _LOADERS['.csv'])}). For the command, save that with pandas' to_parquet."
         )
+    stamps = FileStamps.of(spark, data)
     groups = defaultdict(list)
     for file, footer in zip(data, _footers(spark, data, wanted), strict=True):
         groups[footer, *_partitioning(root, file)].append(file)
     frames = [_read(spark, members, footer, base, wanted) for (footer, base, _), members in groups.items()]
-    return _united(frames, wanted), any(footer.needs_arrow for footer, *_ in groups)
+    return _united(frames, wanted), any(footer.needs_arrow for footer, *_ in groups), stamps
 
 
 def _is_beside(path: PurePosixPath) -> bool:

@@ -6,18 +6,20 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 from repeval_spark.errors import InputError, first_line
+from repeval_spark.options.settings import digest
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
+F = TypeVar("F", bound=Callable[..., Any])
 LOOPBACK = "127.0.0.1"
 _SMALL_BYTES = 100 * 2**20
 # Set by spark-submit, by Spark Connect clients and by Databricks: there the platform makes the session.
@@ -39,6 +41,23 @@ def running_session() -> SparkSession | None:
 def is_connect(value: object) -> bool:
     """Whether this session or DataFrame is Spark Connect's."""
     return "connect" in type(value).__module__
+
+
+def as_view(frame: DataFrame, identity: object) -> DataFrame:
+    """The same rows through a temporary view, which lasts as long as the session. Equal identities share one."""
+    frame.createOrReplaceTempView(view := f"repeval_{digest(identity)[:32]}")
+    return frame.sparkSession.table(view)
+
+
+def in_callers_job_group(spark: SparkSession | None, work: F) -> F:
+    """`work` for another thread, where Spark's jobs would otherwise lack this thread's job group and tags."""
+    if spark is None:
+        return work
+    import pyspark
+
+    if pyspark.__version__.startswith("3.") and not is_connect(spark):  # it takes no session there
+        return cast(F, pyspark.inheritable_thread_target(work))
+    return cast(F, pyspark.inheritable_thread_target(spark)(work))
 
 
 def current_session(local_config: Mapping[str, str] | None = None) -> SparkSession:

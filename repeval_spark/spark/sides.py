@@ -1,10 +1,12 @@
 """One or several embeddings of the same rows, opened as one table: side by side in their source, or joined by id."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial, reduce
-from operator import and_
+from operator import add
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -17,7 +19,8 @@ from repeval_spark.options.dataset import Dataset, mentions
 from repeval_spark.options.settings import Settings
 from repeval_spark.spark import columns, windows
 from repeval_spark.spark.census import with_keys
-from repeval_spark.spark.frames import SourceFrame, comparable, read_rows
+from repeval_spark.spark.frames import SourceFrame, read_rows
+from repeval_spark.spark.ids import comparable
 from repeval_spark.spark.keeper import Keeper
 from repeval_spark.spark.snapshot import open_snapshot
 from repeval_spark.spark.times import Window
@@ -38,6 +41,31 @@ class Sides:
     rows: SourceFrame  # all of them, in the latest window
     census: Census
     window: Window | None
+    unkeyed: SourceFrame  # `rows` before they were given keys and kept
+
+    @property
+    def timelines(self) -> list[tuple[Timeline, int]]:
+        """For each source with a time column, its timeline and how many of its rows lie outside the window."""
+        sources = {side.reach: side for side in self.each}.values()
+        return [(side.timeline, side.timeline.outside(side.census.read)) for side in sources if side.timeline]
+
+    def only(self, chosen: Sequence[int], keeper: Keeper) -> Sides:
+        """These sides alone, so that a row is usable whatever the others hold. The labels and slices stay."""
+        own = ("vector", "cluster", "present")
+        every = {side_column(name, side) for name in own for side in range(len(self.each))}
+        columns = [F.col(name) for name in self.unkeyed.origin.columns if name not in every]
+        for place, side in enumerate(chosen):
+            held = (name for name in own if self.unkeyed.has(side_column(name, side)))
+            columns += [F.col(side_column(name, side)).alias(side_column(name, place)) for name in held]
+        datasets = [self.unkeyed.datasets[side] for side in chosen]
+        datasets[0] = replace(datasets[0], label=self.unkeyed.dataset.label)
+        # The direct read knows the vectors by their sides' numbers, which change here.
+        rows = replace(self.unkeyed, datasets=tuple(datasets), recipe="the models differ in the rows that they have")
+        rows = rows.derived(lambda frame: frame.select(*columns))
+        if len(chosen) == 1 and rows.has("present"):
+            rows = rows.derived(lambda frame: frame.where("present").drop("present"))
+        each = [self.each[side] for side in chosen]
+        return Sides(each, with_keys(rows, self.census).kept(keeper), self.census, self.window, rows)
 
 
 def read_sides(spark: SparkSession, datasets: Sequence[Dataset], settings: Settings) -> list[SourceFrame]:
@@ -58,7 +86,7 @@ def read_sides(spark: SparkSession, datasets: Sequence[Dataset], settings: Setti
         slices = [name if data in each else None for name, each in zip(settings.slice_by, holders, strict=True)]
         own = replace(data, label=data.label if data in labelled[:1] else None)
         own = own if own.label or own.cluster or any(slices) else replace(own, join=None, join_on=None)
-        frames.append(replace(read_rows(spark, own, slices, now=now), slices=settings.slice_by))
+        frames.append(replace(read_rows(spark, own, slices, now=now, paired=True), slices=settings.slice_by))
         if not frames[-1].has("id"):
             raise InputError(f"Tables are paired by id, and {data.source_name} has none. Set id on every side.")
     return frames
@@ -86,15 +114,16 @@ def open_sides(frames: Sequence[SourceFrame], settings: Settings, keeper: Keeper
             joined([each for each, _ in current]),
             Census(max(side.census.rows for side in sides), duplicate_ids=0),
         )
+    unkeyed = rows
     if rows.has("vector"):
         rows = with_keys(rows, census, keyed).kept(keeper)
-    everywhere = reduce(and_, (F.col(side_column("present", at)) for at in range(len(frames))))
-    if len(frames) > 1 and not rows.frame.where(everywhere).select("id").take(1):
+    sides_of_row = reduce(add, (F.col(side_column("present", at)).isNotNull().cast("int") for at in range(len(frames))))
+    if len(frames) > 1 and not rows.frame.where(sides_of_row > 1).select("id").take(1):
         examples = " and ".join(repr(each.frame.select("id").take(1)[0][0]) for each, _ in current)
         raise InputError(
             f"The tables have no ids in common (they have, for example, {examples}). Check id on every side."
         )
-    return Sides(sides, rows, census, window)
+    return Sides(sides, rows, census, window, unkeyed)
 
 
 def joined(frames: Sequence[SourceFrame]) -> SourceFrame:
@@ -103,6 +132,10 @@ def joined(frames: Sequence[SourceFrame]) -> SourceFrame:
         return frames[0]
 
     def join(parts: list[DataFrame]) -> DataFrame:
+        # Spark would pair every blank id with every other. A null id pairs with none.
+        parts = [
+            part.withColumn("id", F.when(each.named, F.col("id"))) for part, each in zip(parts, frames, strict=True)
+        ]
         both = parts[0].withColumn("present", F.lit(True))
         for at, right in enumerate(parts[1:], 1):
             kinds = both.schema["id"].dataType, right.schema["id"].dataType
@@ -130,7 +163,7 @@ def joined(frames: Sequence[SourceFrame]) -> SourceFrame:
 
 def _require_unique_ids(rows: SourceFrame, census: Census) -> None:
     if census.current_duplicates:
-        example = rows.frame.dropna(subset="id").groupBy("id").count().where(F.col("count") > 1).take(1)[0][0]
+        example = rows.frame.where(rows.named).groupBy("id").count().where(F.col("count") > 1).take(1)[0][0]
         raise InputError(
             f"The ids do not pair one to one: {rows.dataset.source_name} has {census.current_duplicates:,} repeated "
             f"ids, such as {example!r}. Name all the id's columns, or set time so that each id's latest row counts."

@@ -7,11 +7,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from repeval_spark.errors import InputError, first_line
 from repeval_spark.options.dataset import Dataset, is_spark_frame
-from repeval_spark.options.settings import digest
 from repeval_spark.spark.arrow_tables import Wanted, from_memory
+from repeval_spark.spark.file_stamps import FileStamps
 from repeval_spark.spark.locations import Location, default_file_system
 from repeval_spark.spark.parquet import read_parquet
-from repeval_spark.spark.session import current_session, is_connect
+from repeval_spark.spark.session import as_view, current_session, is_connect
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Snapshot:
     location: Location | None = None
     committed: float | None = None  # when, if the version is the latest: a table made anew repeats version numbers
     costly: bool = False  # every read passes through Python
+    stamps: FileStamps | None = None  # of Parquet files
 
 
 def session_for(*datasets: Dataset) -> SparkSession:
@@ -51,10 +52,7 @@ def open_snapshot(spark: SparkSession, source: Any, version: int | None, wanted:
 def resolved(frame: DataFrame, *identity: object) -> DataFrame:
     """Spark Connect would ask Delta for the version in every query, and Delta refuses an old one as soon as it is no
     longer the latest. A view keeps the plan that was resolved now."""
-    if not is_connect(frame):
-        return frame
-    frame.createOrReplaceTempView(view := f"repeval_{digest(identity)[:32]}")
-    return frame.sparkSession.table(view)
+    return as_view(frame, identity) if is_connect(frame) else frame
 
 
 def _open_location(spark: SparkSession, source: str, version: int | None, wanted: Wanted) -> Snapshot:
@@ -65,8 +63,8 @@ def _open_location(spark: SparkSession, source: str, version: int | None, wanted
         files = location.files(spark) or location.files(spark, pattern=True)
         if not files:
             raise InputError(f"There is no table at {location}. Check the path.")
-        frame, costly = read_parquet(spark, location, files, wanted)
-        return Snapshot(frame, True, None, location, costly=costly)
+        frame, costly, stamps = read_parquet(spark, location, files, wanted)
+        return Snapshot(frame, True, None, location, costly=costly, stamps=stamps)
     if location.exists(spark):
         return Snapshot(spark.table(location.text), False, None, location)
     if default_file_system(spark) == "file:" and Location.at(spark, source).exists(spark):

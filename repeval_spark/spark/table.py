@@ -10,9 +10,8 @@ from itertools import groupby
 from operator import add
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
+from pyspark import TaskContext, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -28,6 +27,7 @@ from repeval_spark.options.settings import Settings
 from repeval_spark.spark import wire
 from repeval_spark.spark.arrow_tables import spark_schema
 from repeval_spark.spark.direct import Reader, reader_for
+from repeval_spark.spark.file_stamps import FileStamps
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.vectors import dimension_of
 from repeval_spark.spark.wire import Batches
@@ -38,6 +38,7 @@ _PEEK_ROWS = 200
 _LEAST_SHARED_ROWS = 2_000
 _ROWS_PER_MERGER = 20_000_000
 _MOST_TASKS = 2_000
+_DRIVER_TASKS = 32  # whose summaries the driver merges itself
 _DRIVER_MERGES = 2**28  # numbers in a table, up to which a stage of mergers costs more than it spares the driver
 
 
@@ -55,6 +56,7 @@ class SparkTable:
     resized: int | None = None  # by a step
     base: SparkTable | None = None
     reader: Reader = field(default_factory=Reader)
+    stamps: tuple[FileStamps, ...] = ()
 
     @property
     def dimension(self) -> int:
@@ -64,15 +66,29 @@ class SparkTable:
     def root(self) -> SparkTable:
         return self.base or self
 
+    @property
+    def number_bytes(self) -> int:
+        """The most that one number of a decoded vector takes."""
+        kinds = [each.dataType.simpleString() for each in self.origin.schema if each.name.endswith("vector")]
+        return 8 if any("double" in kind or "float64" in kind for kind in kinds) else 4
+
     def scan(self, parts: Parts) -> dict[Any, Any]:
         parts = {name: replace(part, steps=self.steps + part.steps) for name, part in parts.items()}
-        parts |= {} if self.fingerprints is None else {_fingerprint: Fold(_fingerprint)}
-        found = replace(self, steps=())._scanned(parts)
-        if self.fingerprints is not None:
-            self.fingerprints.add(found.pop(_fingerprint, 0) % 2**64)
-            if len(self.fingerprints) > 1:
-                raise source_changed()
+        found: dict[Any, Any] = {}
+        for job in _within_limits(parts):
+            watching = {} if self.fingerprints is None else {_fingerprint: Fold(_fingerprint)}
+            found |= replace(self, steps=())._scanned({**job, **watching})
+            self.require_same_files()
+            if self.fingerprints is not None:
+                self.fingerprints.add(found.pop(_fingerprint, 0) % 2**64)
+                if len(self.fingerprints) > 1:
+                    raise source_changed()
         return found
+
+    def require_same_files(self) -> None:
+        """Raise `InputError` if a Parquet file of the source has been written since it was opened."""
+        for each in self.stamps:
+            each.require_unchanged(self.frame.sparkSession)
 
     def _scanned(self, parts: Parts) -> dict[Any, Any]:
         listed, mergers = list(parts.values()), min(-(-self.rows // _ROWS_PER_MERGER), 64) or 1
@@ -82,8 +98,12 @@ class SparkTable:
         least = max([0, *(part.least_rows for part in listed if isinstance(part, Fold))])
         most = 2 ** (self.rows // least).bit_length() if least > _LEAST_SHARED_ROWS else 0
         task, width = partial(_map_task, listed, mergers), sum(self.decoder.dimensions)
-        if all(part.light for part in exchanges) and self.rows * width <= _DRIVER_MERGES and width <= 1_024:
-            return scan.merged(parts, wire.collected(self.emit(task, wire.SCHEMA, unread, min(most or 32, 32))))
+        senders = min(most or _DRIVER_TASKS, _DRIVER_TASKS)
+        # Each task sends a whole summary of a fold, but only its own share of an exchange's rows.
+        sent = sum(part.size * (senders if isinstance(part, Fold) else 1) for part in listed)
+        few_rows = self.rows * width <= _DRIVER_MERGES and width <= 1_024
+        if all(part.light for part in exchanges) and few_rows and sent <= limits.RESULT_BYTES:
+            return scan.merged(parts, wire.collected(self.emit(task, wire.SCHEMA, unread, senders)))
         tasks = min(max([mergers, *(part.groups for part in exchanges)]), _MOST_TASKS)
         # Mergers need no closure of a fold, which may hold all the centroids.
         merging = [replace(part, steps=()) if isinstance(part, Exchange) else None for part in listed]
@@ -96,7 +116,7 @@ class SparkTable:
     def emit(self, task: Task, schema: Any, unread: Sequence[str] = (), most_tasks: int = 0) -> DataFrame:
         """The DataFrame of what `task` makes of each partition's blocks."""
         frame = self.frame if self.reader.frame is None else self.reader.frame
-        run = partial(_run_on_batches, task, self.reader.stored, self.decoder, self.steps)
+        run = partial(_run_on_batches, task, self.reader.stored, self.decoder, self.steps, self.stamps)
         return (frame.coalesce(most_tasks) if most_tasks else frame).drop(*unread).mapInArrow(run, schema)
 
     def mapped(self, step: Step, dimension: int | None = None) -> SparkTable:
@@ -121,7 +141,11 @@ class SparkTable:
         return self.frame.select(column).dropna().count()
 
     def loaded(self) -> MemoryTable:
-        blocks = [message.content for message in wire.collected(self.emit(_send_blocks, wire.SCHEMA))]
+        """The table in the driver's memory. Many wide sides come in several jobs, to stay under Spark's limit."""
+        jobs = 1 + self.rows * sum(self.decoder.dimensions) * self.number_bytes // limits.RESULT_BYTES
+        frames = (self.emit(partial(_send_blocks, job, jobs), wire.SCHEMA) for job in range(jobs))
+        blocks = [message.content for frame in frames for message in wire.collected(frame)]
+        self.require_same_files()
         if not blocks:
             raise source_changed()
         rejected = [block.rejected for block in blocks if block.rejected is not None]
@@ -151,7 +175,15 @@ def open_table(
     }
     decoder = Decoder(dimensions, settings.cosine, settings.seed, not census.unique_ids)
     table = SparkTable(
-        rows.frame, rows.origin, decoder, census.rows, fields, None if rows.pinned else set(), guess, reader=reader
+        rows.frame,
+        rows.origin,
+        decoder,
+        census.rows,
+        fields,
+        None if rows.pinned else set(),
+        guess,
+        reader=reader,
+        stamps=rows.stamps,
     )
     return table.loaded() if small else table
 
@@ -218,21 +250,45 @@ def _merge_task(parts: Sequence[Part | None], batches: Batches) -> Batches:
     return wire.packed(merged())
 
 
+def _within_limits(parts: Parts) -> list[Parts]:
+    """The parts of a scan in as many jobs as keep each one's plan, and its results, under Spark's limits."""
+    items = list(parts.items())
+    results_fit = sum(part.size for _, part in items) <= limits.RESULT_BYTES
+    if len(items) < 2 or (results_fit and len(cloudpickle.dumps(list(parts.values()))) <= limits.PLAN_BYTES):
+        return [parts]
+    middle = len(items) // 2
+    return _within_limits(dict(items[:middle])) + _within_limits(dict(items[middle:]))
+
+
 def _run_on_batches(
-    task: Task, stored: files.Stored | None, decoder: Decoder, steps: tuple[Step, ...], batches: Batches
+    task: Task,
+    stored: files.Stored | None,
+    decoder: Decoder,
+    steps: tuple[Step, ...],
+    stamps: tuple[FileStamps, ...],
+    batches: Batches,
 ) -> Batches:
     batches = files.with_vectors(stored, block_rows(max(decoder.dimensions)), batches) if stored else batches
-    return task(scan.through(steps, block) for block in decoder.blocks(batches))
+    yield from task(scan.through(steps, block) for block in decoder.blocks(batches))
+    context = TaskContext.get()
+    if context and context.partitionId() == 0:  # one task is enough to look at every file
+        for each in stamps:
+            each.require_unchanged_in_task()
 
 
 def _run_in_memory(task: Task, table: MemoryTable, _: int) -> Batches:
     return task(table.blocks())
 
 
-def _send_blocks(blocks: Iterator[Block]) -> Batches:
-    # Taking every row copies a block out of its Arrow batch, all of which a slice would otherwise pickle.
-    whole = (replace(block.take(np.arange(len(block))), rejected=block.rejected) for block in blocks)
-    return wire.packed(Message(0, 0, block) for block in whole)
+def _send_blocks(job: int, jobs: int, blocks: Iterator[Block]) -> Batches:
+    """One job's share of the usable rows. The first job also sends the rejected rows."""
+
+    def share(block: Block) -> Block:
+        # Taking rows copies them out of their Arrow batch, all of which a slice would otherwise pickle.
+        rows = block.take(hashing.deal(block.keys, jobs, "load") == job)
+        return replace(rows, rejected=None if job else block.rejected)
+
+    return wire.packed(Message(0, 0, share(block)) for block in blocks)
 
 
 def _fingerprint(block: Block) -> int:

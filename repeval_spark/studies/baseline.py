@@ -189,9 +189,14 @@ def averaged(draws: Sequence[Sequence[Result]]) -> list[Result]:
 
 
 def _unrelated_counts(sizes: np.ndarray, real: Counts, seed: int, draw: int) -> Counts | Missing:
-    """Deal the real labels, every row of them, at random into clusters of the baseline's relative sizes."""
+    """Deal the real labels, every row of them, at random into clusters of the baseline's relative sizes.
+
+    The same share of rows is left in no cluster as in the real clustering.
+    """
     if not sizes.any() or not real.rows or len(sizes) * real.labels.total() > _MOST_CELLS:
         return Missing()
     rng = np.random.default_rng(hashing.salt("labels", seed, draw))
-    table = rng.multinomial(sorted(real.labels.elements()), sizes / sizes.sum())
-    return Counts.of(sparse.csr_matrix(table.T))
+    labels = np.array(sorted(real.labels.elements()))
+    unassigned = rng.binomial(labels, real.unassigned / real.rows)
+    table = rng.multinomial(labels - unassigned, sizes / sizes.sum())
+    return Counts.of(sparse.csr_matrix(table.T), unassigned=unassigned)

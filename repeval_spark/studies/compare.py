@@ -16,7 +16,7 @@ from repeval_spark.spark import sides
 from repeval_spark.spark.failures import explained
 from repeval_spark.spark.snapshot import session_for
 from repeval_spark.studies import contest, similarity
-from repeval_spark.studies.study import Conclude, Conclusion, Study, Subjects, carry_out
+from repeval_spark.studies.study import Conclusion, Study, Subjects, carry_out
 
 
 @explained()
@@ -29,10 +29,10 @@ def compare(old: Dataset | Any, new: Dataset | Any, **settings: Any) -> Report:
 def plan_comparison(old: Dataset, new: Dataset, settings: Settings) -> Study:
     if settings.compress:
         raise InputError("compress belongs to a ranking. Use rank.")
-    return plan_contest({"old": old, "new": new}, settings, similarity.NEEDS, _conclude)
+    return replace(plan_contest({"old": old, "new": new}, settings, similarity.NEEDS), conclude=_conclude)
 
 
-def plan_contest(datasets: Mapping[str, Dataset], settings: Settings, also: Sequence[str], conclude: Conclude) -> Study:
+def plan_contest(datasets: Mapping[str, Dataset], settings: Settings, also: Sequence[str]) -> Study:
     """Pin the sources, and check the settings against their schemas."""
     check_names(settings, comparing=True)
     if settings.twin is not None:
@@ -50,7 +50,7 @@ def plan_contest(datasets: Mapping[str, Dataset], settings: Settings, also: Sequ
     baseline = any("beats_baseline" in rule.tests for rule in settings.checks)
     probed = any(each.group == "probe" for each in select_metrics(both.roles(), settings))
     working = replace(settings, baseline=baseline, probe=settings.probe or (None if probed else ("linear",)))
-    return Study(list(datasets.values()), frames, roles, settings, working, metrics, also, conclude)
+    return Study(list(datasets.values()), frames, roles, settings, working, metrics, also)
 
 
 def _conclude(subjects: Subjects, metrics: Sequence[Metric]) -> Conclusion:

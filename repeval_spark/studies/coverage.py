@@ -14,7 +14,7 @@ from repeval_spark.engine.decode import ABSENT, side_column
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.health import Fault
 
-USABLE, BROKEN, LACKING = "ubl"
+USABLE, ZEROS, BROKEN, LACKING = "uzbl"  # a vector of zeros is scored, but counts against its side as a broken one does
 # How many rows have each pattern: a letter for each side, then a scope and a key.
 Patterns = Counter[tuple[str, str, str | None]]
 
@@ -41,7 +41,34 @@ class Coverage:
                 totals[sides[new]] += rows * (scope == "overall")
         worst = sorted(lost, key=lambda place: (place[0] != "slice", -lost[place], str(place[1])))
         places = [f"{scope} {key}" for scope, key in worst if key and 2 * lost[scope, key] >= max(had[scope, key], 5)]
-        return Coverage(max(totals.total(), 1), totals[BROKEN], totals[LACKING], places)
+        return Coverage(max(totals.total(), 1), totals[BROKEN] + totals[ZEROS], totals[LACKING], places)
+
+    def falls_short(self, max_missing: float) -> bool:
+        """Whether the new side lacks more of the rows than may be overlooked."""
+        return self.broken + self.absent > max_missing * self.rows
+
+
+class UnequalRows(Exception):
+    """The sides are not usable in the same rows, so one side's gaps would hide rows from the others."""
+
+    def __init__(self, patterns: Patterns) -> None:
+        self.patterns = patterns
+
+
+def sides_by_rows(patterns: Patterns) -> list[list[int]]:
+    """The sides, in sets that can be scored on exactly the same rows."""
+    words = [word for word, scope, _ in patterns if scope == "overall"]
+    sets: dict[tuple[bool, ...], list[int]] = {}
+    for side in range(len(words[0])):
+        sets.setdefault(tuple(word[side] in (USABLE, ZEROS) for word in words), []).append(side)
+    return list(sets.values())
+
+
+@summary
+def equal_rows(patterns: Patterns) -> None:
+    """Stops a run whose sides are not usable in the same rows, after its first pass."""
+    if len(sides_by_rows(patterns)) > 1:
+        raise UnequalRows(patterns)
 
 
 @summary(doing="checks the vectors")
@@ -51,12 +78,13 @@ def patterns(shared_table: Table, sides: int, slicings: Sequence[Slicing], subje
     columns = {each.column: ("slice", f"{each.title}=") for each in slicings} | (
         {"label": ("label", "")} if listed else {}
     )
-    return (yield Scan(shared_table, Fold(partial(_patterns, sides, columns), True)))
+    return (yield Scan(shared_table, Fold(partial(_patterns, sides, columns, subject["settings"].dot), True)))
 
 
-def _patterns(sides: int, columns: dict[str, tuple[str, str]], block: Block) -> Patterns:
+def _patterns(sides: int, columns: dict[str, tuple[str, str]], dot: bool, block: Block) -> Patterns:
+    """Under the dot product a vector of zeros is ordinary: it is how a cold item is written."""
     zeros = np.column_stack([~each.any(axis=1) for each in (block.vectors, *block.others)])
-    found = _counted(np.where(zeros, BROKEN, USABLE), block.columns, columns)
+    found = _counted(np.where(zeros & (not dot), ZEROS, USABLE), block.columns, columns)
     if block.rejected is not None:
         faults = np.column_stack([block.rejected[side_column("fault", at)].to_numpy() for at in range(sides)])
         letters = np.select([faults == Fault.UNPAIRED, faults == ABSENT], [USABLE, LACKING], BROKEN)

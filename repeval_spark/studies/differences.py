@@ -16,6 +16,7 @@ from repeval_spark.metrics import GROUPS, METRICS, Metric, needs_of
 from repeval_spark.metrics.probe import Curves, from_terms, paired_terms
 from repeval_spark.metrics.registry import results_of
 from repeval_spark.results import Result, undefined
+from repeval_spark.spark.session import in_callers_job_group
 
 REPLICATES = 5
 _HALF_ROWS = 10_000
@@ -32,7 +33,9 @@ def on_halves(subjects: Sequence[Subject], metrics: Sequence[Metric]) -> list[li
         with suppress(InputError):  # half of the rows are too few for this k
             halves = [(each, metrics, repeat + 1) for each in subjects for repeat in range(REPLICATES)]
             safe = all(each["settings"].fits_side_by_side(each["sample"].dimension) for each in subjects)
-            found = side_by_side(lambda half: _on_half(*half), halves, safe)
+            found = side_by_side(
+                in_callers_job_group(subjects[0]["platform"].spark, lambda half: _on_half(*half)), halves, safe
+            )
             return [found[at : at + REPLICATES] for at in range(0, len(found), REPLICATES)]
     return [[] for _ in subjects]
 

@@ -15,6 +15,7 @@ from repeval_spark.engine import Table
 from repeval_spark.errors import InputError, TooFewRows
 from repeval_spark.kernels.matches import Matches
 from repeval_spark.kernels.threads import side_by_side
+from repeval_spark.metrics.health import Census
 from repeval_spark.options import parsing
 from repeval_spark.options.dataset import Dataset, as_dataset
 from repeval_spark.options.settings import Settings
@@ -25,7 +26,8 @@ from repeval_spark.spark.failures import explained
 from repeval_spark.spark.frames import SourceFrame, read_rows
 from repeval_spark.spark.join import Task, join
 from repeval_spark.spark.join_plan import Side
-from repeval_spark.spark.judgements import with_id_hash
+from repeval_spark.spark.judgements import id_hash
+from repeval_spark.spark.session import in_callers_job_group
 from repeval_spark.spark.snapshot import session_for
 from repeval_spark.spark.table import SparkTable, open_table
 from repeval_spark.spark.wire import Batches
@@ -55,12 +57,21 @@ def nearest_neighbors(
     datasets = as_dataset(queries), as_dataset(references)
     spark = session_for(*datasets)
     bare = (replace(data, label=None, cluster=None, join=None, join_on=None) for data in datasets)
-    rows = side_by_side(partial(read_rows, spark), bare)
+    rows = side_by_side(in_callers_job_group(spark, partial(read_rows, spark)), bare)
     for role, each in zip(("queries", "references"), rows, strict=True):
         if not each.has("id") or not each.has("vector"):
             raise InputError(f"The {role} need an id and an embedding. Set them on their Dataset.")
-    sides = zip((with_id_hash(each) if exclude_self else each for each in rows), ("queries", "references"), strict=True)
-    asking, stored = side_by_side(lambda side: open_side(*side, settings)[0], sides)
+
+    def opened(side: tuple[SourceFrame, str]) -> Side:
+        current, census = current_rows(*side)
+        return open_keyed(with_keys(current, census), census, side[1], settings)[0]
+
+    sides = zip(
+        (_with_id_hash(each, side) if exclude_self else each for side, each in enumerate(rows)),
+        ("queries", "references"),
+        strict=True,
+    )
+    asking, stored = side_by_side(in_callers_job_group(spark, opened), sides)
     if asking.table.dimension != stored.table.dimension:
         raise InputError(
             f"The queries have {asking.table.dimension} dimensions and the references have {stored.table.dimension}. "
@@ -68,7 +79,6 @@ def nearest_neighbors(
         )
     if k + exclude_self > stored.rows:
         raise InputError(f"neighbors is {k}, but only {stored.rows} references are usable. Lower neighbors.")
-    spare = exclude_self and min(_most_copies(rows[1]), stored.rows - k)
     fields = {
         "query_id": rows[0].type_of("id"),
         "neighbor_id": rows[1].type_of("id"),
@@ -76,23 +86,18 @@ def nearest_neighbors(
         "distance": T.DoubleType(),
     }
     schema = T.StructType([T.StructField(*each) for each in fields.items()])
-    task = Task(
-        k + spare,
-        partial(_listed, k, exclude_self, settings.dot),
-        schema,
-        ("id", "id_hash"),
-        ("id", "id_hash"),
-        settings.dot,
-    )
+    columns, apart_by = ("id", "id_hash"), "id_hash" if exclude_self else None
+    task = Task(k, partial(_listed, settings.dot), schema, columns, columns, settings.dot, apart_by)
     return with_plain_text(join(spark, asking, stored, settings.recall, task))
 
 
-def _listed(k: int, exclude_self: bool, dot: bool, found: Matches) -> Batches:
-    if exclude_self:
-        found = found.where(
-            found.asking.columns["id_hash"].to_numpy()[found.query] != found.columns["id_hash"].to_numpy()
-        )
-    found = found.where(found.ranks < k)
+def _with_id_hash(rows: SourceFrame, side: int) -> SourceFrame:
+    """Rows with no id get the side's number as their hash, so that no query takes one of them for itself."""
+    hashed = F.when(rows.named, id_hash(rows)).otherwise(F.lit(side).cast("long"))
+    return rows.derived(lambda frame: frame.withColumn("id_hash", hashed))
+
+
+def _listed(dot: bool, found: Matches) -> Batches:
     distances = found.squared if dot else found.squared / 2 if found.asking.cosine else np.sqrt(found.squared)
     columns = [
         found.asking.columns["id"].take(found.query),
@@ -103,18 +108,18 @@ def _listed(k: int, exclude_self: bool, dot: bool, found: Matches) -> Batches:
     yield pa.RecordBatch.from_arrays(columns, ["query_id", "neighbor_id", "rank", "distance"])
 
 
-def _most_copies(rows: SourceFrame) -> int:
-    """Of one id, among the rows that count."""
-    return take_census(rows)[0].frame.groupBy("id").count().agg(F.max("count")).collect()[0][0]
-
-
-def open_side(rows: SourceFrame, role: str, settings: Settings) -> tuple[Side, Table]:
-    """Also gives the table as it was opened, which still has its unusable rows."""
+def current_rows(rows: SourceFrame, role: str) -> tuple[SourceFrame, Census]:
+    """The rows that no later row supersedes, with their counts. `role` is what messages call them."""
     times.check_time_text(rows)
     rows, census = take_census(rows)
     if not census.rows:
         raise InputError(f"The {role} have no rows. Check the table, and any where filter.")
-    rows, tables = with_keys(rows, census), list[Table]()
+    return rows, census
+
+
+def open_keyed(rows: SourceFrame, census: Census, role: str, settings: Settings) -> tuple[Side, Table]:
+    """One side of a join, and the table as it was opened, which still has its unusable rows."""
+    tables = list[Table]()
 
     def opened(guess: bool) -> Table:
         table = open_table(rows, census, settings, guess)

@@ -12,6 +12,7 @@ from repeval_spark.metrics import METRICS, Metric, apply
 from repeval_spark.metrics.probe import Curves
 from repeval_spark.options.settings import Settings
 from repeval_spark.results import Result
+from repeval_spark.spark.session import in_callers_job_group
 from repeval_spark.studies.baseline import DRAWS, Gaussian
 from repeval_spark.studies.curves import LEAST_ROWS, Split, fit_curves
 
@@ -60,7 +61,9 @@ def _fitted(last: Subject, blocks: Mapping[str, Block], settings: Settings, refi
         return fit_curves(spark, replace(split, groups={}), random, settings, DRAWS, refine=False)
 
     variants = [*blocks, *["random"] * settings.baseline]
-    return dict(zip(variants, side_by_side(fitted, variants, spark is not None), strict=True))
+    return dict(
+        zip(variants, side_by_side(in_callers_job_group(spark, fitted), variants, spark is not None), strict=True)
+    )
 
 
 def probe_results(

@@ -73,7 +73,8 @@ def cross_products(table: Table, reference: Subject) -> Steps[Comoments]:
     other = reference["table"]
     if isinstance(table, MemoryTable):
         return Comoments.of(other.block.vectors, table.block.vectors)
-    return (yield Scan(table.root, Fold(partial(_cross, other.steps, table.steps))))
+    fold = Fold(partial(_cross, other.steps, table.steps), size=8 * other.dimension * table.dimension)
+    return (yield Scan(table.root, fold))
 
 
 def similarity(old: Subject, new: Subject) -> list[Result]:

@@ -28,7 +28,7 @@ from repeval_spark.results import ONE_FIT, Result, count
 from repeval_spark.spark import counting, judgements
 from repeval_spark.spark.direct import Reader, reader_for
 from repeval_spark.spark.frames import SourceFrame
-from repeval_spark.spark.keeper import keeping
+from repeval_spark.spark.keeper import Keeper, keeping, require_scratch_outside
 from repeval_spark.spark.mllib import SparkPlatform
 from repeval_spark.spark.sides import Sides, open_sides
 from repeval_spark.spark.table import open_table
@@ -57,12 +57,18 @@ class Study:
     conclude: Conclude = lambda *_: lambda rows, *_: rows
     ready_twin: SourceFrame | None = None
     ranking: bool = False
+    guards: Sequence[str] = ()  # summaries of the first subject that may stop the run before anything else can fail
+    scorer: Callable[[Study, Sides, Keeper], Run] | None = None  # in place of `score`
 
     def __post_init__(self) -> None:
         if self.settings.window and not all(each.has("time") for each in self.frames):
             raise InputError("window needs time, the column that says when each row arrived.")
         if self.settings.cluster_table and not self.frames[0].has("vector"):
             raise InputError("cluster_table holds centres, which needs vectors. Set embedding, or leave it out.")
+        opened = [*self.frames, *filter(None, [self.ready_twin])]
+        require_scratch_outside(
+            opened[0].spark, self.settings.scratch, [each for rows in opened for each in rows.snapshots]
+        )
         self.outline()  # a metric with a misspelt parameter is refused here
 
     @property
@@ -80,9 +86,21 @@ class Study:
         if self.settings.relevance is None or not any("rankings" in each.needs for each in self.metrics):
             return None
         spark, datasets = self.frames[0].spark, dict(zip(self.roles, self.datasets, strict=True))
-        return judgements.relevance_frame(spark, self.settings.relevance), judgements.query_frames(
-            spark, datasets, self.settings
+        return judgements.relevance_frame(spark, self.settings), judgements.query_frames(spark, datasets, self.settings)
+
+    def only(self, names: Sequence[str], **changes: Any) -> Study:
+        """The study of these models alone, with the same judgements."""
+        datasets = dict(zip(self.roles, self.datasets, strict=True))
+        frames = dict(zip(self.roles, cycle(self.frames), strict=False))
+        part = replace(
+            self,
+            datasets=[datasets[name] for name in names],
+            frames=[frames[name] for name in names],
+            roles={name: self.roles[name] for name in names},
+            **changes,
         )
+        vars(part)["searches"] = self.searches  # so that they are not pinned again, perhaps to another version
+        return part
 
     def outline(self) -> Subject:
         """The last subject, without its table: enough to plan by."""
@@ -107,41 +125,54 @@ class Study:
         names += ["k", "clustered_table"] if "measured" in needs or "partition" in names else []
         names += ["sample"] if settings.baseline and ("measured" in needs or baseline.fair(metrics)) else []
         # A scheduled audit must report a broken window, and fail its checks on it.
-        return Subject(["health", "usable", *names], bool(settings.window) and self.alone, **given)
+        return Subject(
+            ["health", *(self.guards if "sides" in given else ()), "usable", *names],
+            bool(settings.window) and self.alone,
+            **given,
+        )
 
 
 def carry_out(study: Study) -> Report:
-    settings, sources, _ = study.working, study.sources, study.searches
-    progress.step(f"Reading {' and '.join(dict.fromkeys(each.title for each in sources))}")
-    with keeping(settings.scratch) as keeper, showing_range(study.frames[0], settings):
-        sides = open_sides(study.frames, settings, keeper, bool(study.outline()["needs"] & _KEYED))
-        run = Run(sides.rows.spark, study.settings, sources, sides.window, lambda _: [])
-        baseline.require_possible(settings, sides.census.rows, sides.rows.has("vector"))
-        saved = cluster_table.saved_centres(run) if settings.cluster_table else SavedCentres()
-        sides = replace(sides, rows=judgements.with_id_hash(sides.rows)) if study.searches else sides
-        reader = reader_for(sides.rows, sides.census.rows, settings) if sides.rows.has("vector") else None
-        try:
-            subjects, metrics = _measured(study, sides, saved, reader, guess=True)
-        except WrongDimension:
-            subjects, metrics = _measured(study, sides, saved, reader, guess=False)
-        results, last = list[Result](), list(subjects.values())[-1]
-        for (variant, subject), side in zip(subjects.items(), cycle(sides.each)):
-            own = replace(subject["settings"], baseline=settings.baseline and subject is last)
-            rows = _marked(subject, results_of(subject, metrics)) + sweep.results(subject, metrics)
-            rows += _default_k(subject) + _started_from(subject)
-            rows += twin.results(subject, side, study.ready_twin, metrics, own, keeper)
-            rows += baseline.results(subject, metrics) if own.baseline else []
-            results += [replace(row, variant=variant) for row in rows if row.variant == "observed"]
-            results += [row for row in rows if row.variant != "observed" and subject is last]
-        curves = probing.probe_curves(subjects, metrics, settings)
-        conclusion = study.conclude(subjects, metrics)
+    """Open the study's sources, score them, and save the clusters if that was asked for."""
+    _ = study.searches
+    progress.step(f"Reading {' and '.join(dict.fromkeys(each.title for each in study.sources))}")
+    with keeping(study.working.scratch) as keeper, showing_range(study.frames[0], study.working):
+        sides = open_sides(study.frames, study.working, keeper, bool(study.outline()["needs"] & _KEYED))
+        report = Report((study.scorer or score)(study, sides, keeper))
+    if study.working.cluster_table and report.run.clusters:
+        report.save_clusters()
+    return report
+
+
+def score(study: Study, sides: Sides, keeper: Keeper) -> Run:
+    """Measure all the sides together, on the rows that are usable on every one."""
+    settings = study.working
+    run = Run(sides.rows.spark, study.settings, study.sources, sides.window, lambda _: [])
+    baseline.require_possible(settings, sides.census.rows, sides.rows.has("vector"))
+    saved = cluster_table.saved_centres(run) if settings.cluster_table else SavedCentres()
+    sides = replace(sides, rows=judgements.with_id_hash(sides.rows)) if study.searches else sides
+    reader = reader_for(sides.rows, sides.census.rows, settings) if sides.rows.has("vector") else None
+    try:
+        subjects, metrics = _measured(study, sides, saved, reader, guess=True)
+    except WrongDimension:
+        subjects, metrics = _measured(study, sides, saved, reader, guess=False)
+    results, last = list[Result](), list(subjects.values())[-1]
+    for (variant, subject), side in zip(subjects.items(), cycle(sides.each)):
+        own = replace(subject["settings"], baseline=settings.baseline and subject is last)
+        rows = _marked(subject, results_of(subject, metrics)) + sweep.results(subject, metrics)
+        rows += _default_k(subject) + _started_from(subject)
+        rows += twin.results(subject, side, study.ready_twin, metrics, own, keeper)
+        rows += baseline.results(subject, metrics) if own.baseline else []
+        results += [replace(row, variant=variant) for row in rows if row.variant == "observed"]
+        results += [row for row in rows if row.variant != "observed" and subject is last]
+    curves = probing.probe_curves(subjects, metrics, settings)
+    conclusion = study.conclude(subjects, metrics)
 
     def figures(under: Settings) -> list[Result]:
         now = {variant: replace(each, epsilons=under.epsilon) for variant, each in curves.items()}
         return conclusion(results + probing.probe_results(now, subjects, metrics), now, under)
 
-    own_sides = [side for side in sides.each if side.place == 0]
-    run = replace(
+    return replace(
         run,
         figures=figures,
         clusters=partial(profiles.profiles, last) if last.get("measured") and not study.ranking else None,
@@ -150,19 +181,16 @@ def carry_out(study: Study) -> Report:
         assignments=None if study.ranking else views.assignments_of(last, sides.rows, len(subjects) - 1),
         maps={} if study.ranking else views.maps_of(subjects),
         models=tuple(subjects) if study.ranking else (),
-        timelines=[(side.timeline, side.timeline.outside(side.census.read)) for side in own_sides if side.timeline],
+        timelines=sides.timelines,
         reader=str(reader) if reader else None,
         contradicted=views.contradicted(last),
         remarks=[
             *_unlabelled(last, sides),
             *_shared_queries(study),
+            *_repeated_ids(study, sides),
             *(last.get("labels") or Labels()).remarks(last["roles"].label),
         ],
     )
-    report = Report(run)
-    if settings.cluster_table and run.clusters:
-        report.save_clusters()
-    return report
 
 
 def _measured(
@@ -170,7 +198,7 @@ def _measured(
 ) -> tuple[Subjects, Sequence[Metric]]:
     settings, metrics, first = study.working, study.metrics, next(iter(study.roles.values()))
     if not first.has("vector"):
-        counts, labels = counting.without_vectors(sides.rows)
+        counts, labels = counting.without_vectors(sides.rows, settings.unassigned == "singletons")
         measure([subject := study.subject(first, metrics, scoped_counts=counts, labels=labels)])
         return {"observed": subject}, metrics
     rows = sides.rows
@@ -187,9 +215,10 @@ def _measured(
     tables = [table.side(at) for at in range(len(study.roles))] if len(study.roles) > 1 else [table]
     if study.searches:
         shared["judgements"] = judgements.read_judgements(
-            study.searches[0], settings, max(each.dimension for each in tables)
+            study.searches[0], settings, max(each.dimension for each in tables), _selected_queries(study, sides)
         )
     subjects: dict[str, Subject] = {}
+    shared["peers"] = subjects.values()  # a view, which will hold them all
     members = list(zip(study.roles.items(), sides.each, tables, strict=True))
     for copy, ((variant, roles), side, own) in [
         *zip(repeat(None), members),
@@ -212,6 +241,14 @@ def _measured(
         subjects[copy or variant] = study.subject(roles, metrics, **shared, **facts)
     measure(list(subjects.values()))
     return subjects, metrics
+
+
+def _selected_queries(study: Study, sides: Sides) -> list[SourceFrame]:
+    """The tables of queries, if a filter or a window has narrowed them. Otherwise, none."""
+    own = list(study.searches[1].values()) if study.searches else []
+    if own:
+        return own if any(each.dataset.where for each in own) else []
+    return [sides.rows] if sides.window or any(each.where for each in study.datasets) else []
 
 
 def _shared_k(tables: Sequence[Table], study: Study, borrows: bool) -> dict[str, Any]:
@@ -270,8 +307,20 @@ def _shared_queries(study: Study) -> list[str]:
     ]
 
 
+def _repeated_ids(study: Study, sides: Sides) -> list[str]:
+    if not study.searches or not (repeats := sides.census.current_duplicates):
+        return []
+    return [f"{repeats:,} of the rows repeat an id. Each id took one rank in a search, that of its nearest row."]
+
+
 def _unlabelled(subject: Subject, sides: Sides) -> list[str]:
     """Without vectors there is no health to say what was left out."""
-    if subject["roles"].has("vector") or not (lacking := sides.census.rows - subject["scoped_counts"][None].rows):
+    if subject["roles"].has("vector"):
         return []
-    return [f"{lacking:,} of {sides.census.rows:,} rows lack a cluster or a label, and were left out."]
+    counts, rows, remarks = subject["scoped_counts"][None], sides.census.rows, []
+    if counts.rows < rows:
+        lacking = "a cluster or a label" if subject["settings"].unassigned == "drop" else "a label"
+        remarks.append(f"{rows - counts.rows:,} of {rows:,} rows lack {lacking}, and were left out.")
+    if counts.unassigned:
+        remarks.append(f"{counts.unassigned:,} of {rows:,} rows are in no cluster, and count as a cluster of one each.")
+    return remarks

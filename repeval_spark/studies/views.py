@@ -12,7 +12,7 @@ from repeval_spark import limits
 from repeval_spark.clustering.fitting import coded_block
 from repeval_spark.engine import Subject, measure
 from repeval_spark.engine.decode import side_column
-from repeval_spark.kernels import issues
+from repeval_spark.kernels import label_votes
 from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.clusterings import text_codes
 from repeval_spark.kernels.health import examples
@@ -56,7 +56,7 @@ def contradicted(subject: Subject) -> float:
     if not labels or not near or not labels.values or labels.continuous:
         return 0.0
     rows = subject["sample"].head(NEIGHBORHOOD_ROWS).distinct()
-    return issues.contradicted(text_codes(rows.columns["label"], labels.values), near.index)
+    return label_votes.contradicted(text_codes(rows.columns["label"], labels.values), near.index)
 
 
 def _map(subject: Subject) -> Map:

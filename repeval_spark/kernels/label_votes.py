@@ -1,4 +1,4 @@
-"""What is wrong with single rows, from their nearest neighbours."""
+"""Whether a row's label is wrong, by the votes of its neighbours and the opinion of a linear probe."""
 
 from __future__ import annotations
 
@@ -14,45 +14,10 @@ from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.threads import side_by_side
 
 VOTERS = 20
-OUTLIER_NEIGHBORS = 10
 SUSPECT = 0.5
 OPINIONS = 4  # the probe's likeliest classes that are kept for each row, beside its own
 _FOLDS = 5
 _SOFTENED = 0.8  # the probe has learnt the wrong labels too, and is surer than it should be
-_OUTLYING = 4  # spreads beyond the usual distance
-_NEAR = 0.15  # of the root-mean-square radius
-_CHANCE_DUPLICATES = 1e-6
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The table's own distances, which say what is near and what is far. All are between `Block.points`."""
-
-    usual: float  # the median of a row's mean distance to its ten nearest
-    spread: float  # from there to the 84th percentile
-    near: float
-    outlying: float = _OUTLYING
-
-    @staticmethod
-    def of(sample: Block, distances: np.ndarray) -> Scale:
-        """`distances` are those of some distinct rows to their nearest others, ascending."""
-        points = sample.points[~far_rows(sample.points, len(sample) // 100 + 1)]
-        radius = float(np.sqrt(squared_norms(points - points.mean(axis=0, dtype=np.float64)).mean()))
-        half = distances[:, (distances.shape[1] - 1) // 2]
-        apart = distances[half > radius / 100]  # rows in a crowd of copies say nothing of the spacing
-        if len(apart) < max(len(distances) / 10, 1):
-            return Scale(radius, radius or 1.0, radius / 100)
-        usual, high = np.quantile(apart[:, :OUTLIER_NEIGHBORS].mean(axis=1), [0.5, 0.84])
-        # Twice the neighbours within `growth` times the distance gives the local dimension, and so the distance
-        # within which only one row in a million has a neighbour by chance.
-        half = half[half > radius / 100]
-        growth = float(np.median(apart[:, -1] / half))
-        near = np.quantile(half, 0.25) * growth ** np.log2(_CHANCE_DUPLICATES)
-        spread, unrelated = float(max(high - usual, usual / 20)), np.sqrt(2) * radius
-        # Between text embeddings, distances stop at that of unrelated rows. A row whose nearest are nearly that far is
-        # an outlier, however few spreads that makes.
-        outlying = np.clip((0.75 * unrelated - usual) / spread, 2, _OUTLYING) if usual < 0.65 * unrelated else _OUTLYING
-        return Scale(float(usual), spread, float(min(near, _NEAR * radius)), float(outlying))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,27 +62,33 @@ class FoldedProbe:
         return np.hstack([labels[:, None], others]), np.hstack([own, np.take_along_axis(odds, others, 1)])
 
 
-def vote_shares(query: np.ndarray, distances: np.ndarray, scale: Scale) -> np.ndarray:
-    """The share of its query's vote that each pair casts."""
-    weights = (1 / (distances / scale.usual + 0.3)) ** 5 if scale.usual else np.ones(len(query))
+def vote_shares(query: np.ndarray, distances: np.ndarray, usual: float) -> np.ndarray:
+    """The share of its query's vote that each pair casts. `usual` is the usual distance between neighbours."""
+    weights = (1 / (distances / usual + 0.3)) ** 5
     return weights / np.bincount(query, weights + 1e-300)[query]
 
 
 def suspicion(
-    labels: np.ndarray, opinions: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    labels: np.ndarray, opinions: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], class_sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best other class, and its mean share less the row's own. An opinion is rows, classes and shares."""
+    """Each row's best other class, and that class's mean share less the row's own.
+
+    An opinion is three arrays: rows, classes and shares. A rare class is outvoted wherever it overlaps a common one,
+    so its share is multiplied by the root of how many times rarer it is.
+    """
     rows, classes, shares = map(np.concatenate, zip(*opinions, strict=True))
     size = int(max(classes.max(initial=0), labels.max(initial=0))) + 1
     cells, places = np.unique(rows * size + classes, return_inverse=True)
     (rows, classes), shares = np.divmod(cells, size), np.bincount(places, shares) / len(opinions)
     own = classes == labels[rows]
-    scores, suggested = -np.bincount(rows[own], shares[own], len(labels)).astype(float), labels.copy()
+    own_share = np.bincount(rows[own], shares[own], len(labels))
+    other_share, suggested = np.zeros(len(labels)), labels.copy()
     order = np.flatnonzero(~own)[np.lexsort((-shares[~own], rows[~own]))]
     best = order[rank_within(rows[order]) == 0]
-    scores[rows[best]] += shares[best]
+    other_share[rows[best]] = shares[best]
     suggested[rows[best]] = classes[best]
-    return suggested, scores
+    weighted = own_share * np.sqrt(class_sizes[suggested] / class_sizes[labels]).clip(1)
+    return suggested, (other_share - weighted) / (1 + weighted - own_share)
 
 
 def contradicted(labels: np.ndarray, neighbors: np.ndarray) -> float:

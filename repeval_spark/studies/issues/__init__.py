@@ -1,0 +1,1 @@
+"""The rows to fix: `rs.find_issues`, and `rs.deduplicate`, which acts on the duplicates."""
