@@ -88,13 +88,15 @@ def test_rows_loaded_twice_keep_one_copy(frame, either_path):
     assert sorted(issues.loc[issues["kind"] == "repeated_id", "id"]) == list(range(100))
 
 
-def test_a_row_for_each_film_and_genre_loses_no_film(frame, either_path):
+def test_a_row_for_each_film_and_genre_loses_no_film(frame, either_path, caplog):
     vectors, genres = blobs(600, 12, 5)
+    vectors[-20:], genres[-20:] = vectors[-1], genres[-1]  # films that one user alone has rated get equal factors
     films = np.concatenate([np.arange(600), np.arange(300), np.arange(100)])
     table = frame(id=films, embedding=vectors[films], y=(genres[films] + np.repeat([0, 1, 2], [600, 300, 100])) % 5)
     data = rs.Dataset(table, label="y")
     issues = listed(data)
     assert rs.deduplicate(data).count() == 1_000
+    assert "near_duplicate was not checked" in caplog.text
     assert sorted(issues.loc[issues["kind"] == "repeated_id", "id"]) == list(range(300))
     assert issues[issues["kind"].isin(["near_duplicate", "label_conflict"])].empty
     assert issues[(issues["kind"] == "suspect_label") & (issues["id"] < 300)].empty

@@ -46,7 +46,7 @@ class Matches:
 
     @staticmethod
     def merged(parts: Sequence[Matches], k: int, once_by: str | None = None) -> Matches:
-        """Each query once, in key order, with its k nearest. Of references equal in the column `once_by`, one stays."""
+        """Each query once, in key order, with its k nearest. Of equal vectors that agree in `once_by`, one stays."""
         asking = Block.concat([each.asking for each in parts])
         _, first, places = np.unique(asking.keys, return_index=True, return_inverse=True)
         starts = np.cumsum([0, *(len(each.asking) for each in parts)])
@@ -55,6 +55,10 @@ class Matches:
         columns = {name: pa.concat_arrays([each.columns[name] for each in parts]) for name in parts[0].columns}
         every = Matches(asking.take(first), query, squared, keys, columns).where(np.lexsort((keys, squared, query)))
         if once_by:
-            pairs = every.columns[once_by].to_numpy() + mix(every.query.astype(np.uint64))
-            every = every.where(rank_within(pairs) == 0)
+            # Equal references are equally far from a query, so only tied pairs need looking at.
+            ties = np.flatnonzero(np.diff(every.squared) == 0)
+            tied = np.union1d(ties, ties + 1)
+            pairs = every.columns[once_by].to_numpy()[tied] + mix(every.query[tied].astype(np.uint64))
+            if len(repeats := tied[rank_within(pairs) > 0]):
+                every = every.where(np.delete(np.arange(len(every)), repeats))
         return every.where(every.ranks < k)

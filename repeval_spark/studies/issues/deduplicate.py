@@ -6,7 +6,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from repeval_spark import progress
 from repeval_spark.errors import InputError
 from repeval_spark.options.dataset import Dataset, as_dataset
 from repeval_spark.options.issues import IssueSettings
@@ -43,8 +42,7 @@ def deduplicate(data: Dataset | Any, **settings: Any) -> DataFrame:
     whole = without_markers(whole, False)
     rows, census = current_rows(whole.derived(lambda frame: frame.drop("source_row")), "rows")
     issues = search_for_issues(rows, census, own, {"near_duplicate", "repeated_id"}, shared)
-    for remark in issues.remarks:
-        progress.log.warning(remark)
+    issues.log_warnings()
 
     kind = F.col("kind")
     by_id = issues.frame.groupBy(F.col("id").alias("found_id"), F.col("id_hash").alias("found_hash")).agg(

@@ -6,7 +6,6 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from repeval_spark import progress
 from repeval_spark.errors import InputError
 from repeval_spark.options.dataset import Dataset, as_dataset
 from repeval_spark.options.issues import IssueSettings
@@ -29,14 +28,11 @@ def find_issues(data: Dataset | Any, **settings: Any) -> DataFrame:
     `kinds` chooses among suspect_label, label_conflict, near_duplicate, repeated_id, outlier and unusable.
     `duplicate_distance` says how near a duplicate is, and `every_row` also gives the rows that were not flagged.
     `distance`, `recall`, `seed`, `task` and `reader` are as in `evaluate`. A kind that cannot be checked is logged as a
-    warning, or is an error if `kinds` names it. The search runs each time the result is read.
+    warning. The search runs each time the result is read.
     """
     own, shared = IssueSettings.split(settings)
     issues = issues_of(read_for_issues(as_dataset(data), own, shared), own, shared)
-    for kind, reason in issues.not_checked.items():
-        progress.log.warning("%s was not checked, since %s.", kind, reason)
-    for remark in issues.remarks:
-        progress.log.warning(remark)
+    issues.log_warnings()
     return issues.frame
 
 
@@ -67,9 +63,8 @@ def issues_of(rows: SourceFrame, own: IssueSettings, settings: Settings) -> Issu
     """The search, with the columns and the kinds that the user sees."""
     kinds = kinds_of(rows, own)
     issues = search_for_issues(*current_rows(without_markers(rows, False), "rows"), own, set(kinds), settings)
-    for kind in own.kinds or ():
-        if kind in issues.not_checked:
-            raise InputError(f"{kind} cannot be checked, since {issues.not_checked[kind]}. Leave it out of kinds.")
+    if "suspect_label" in (own.kinds or ()) and (reason := issues.not_checked.get("suspect_label")):
+        raise InputError(f"suspect_label cannot be checked, since {reason}. Leave it out of kinds.")
     fields = public_fields(rows, own.every_row)
     changed = {
         "id": F.when(

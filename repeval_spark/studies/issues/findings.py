@@ -40,6 +40,7 @@ class Findings:
     spacing: Spacing | None
     lengths: Lengths | None  # if the distances are between unit vectors only because the lengths are uneven
     classes: Sequence[str]
+    across_ids: bool  # whether any row may be a duplicate of a row with another id
 
     def __call__(self, batches: Batches) -> Batches:
         pieces = ((region, batch[rows]) for batch in batches for region, rows in runs(batch["region"].to_numpy()))
@@ -93,7 +94,9 @@ class Findings:
         facts = values("key", COPY_HASH, "label", "id_hash", "shares_id", "copies", "label_score")
         repeats: dict[str, list[Pair]] = {"near_duplicate": [], SAME_ID_DUPLICATE: []}
         for own, shown, near in zip(facts, values(*_SHOWN), values("near_keys", "near_distances"), strict=True):
-            if pair := deduplicator.add(Row(*own, shown), *near):  # type: ignore[call-arg]
+            row = Row(*own, shown)  # type: ignore[call-arg]
+            row.shares_id |= not self.across_ids
+            if pair := deduplicator.add(row, *near):
                 repeats[SAME_ID_DUPLICATE if pair.row.shares_id else "near_duplicate"].append(pair)
         for kind, pairs in repeats.items():
             scores = [1 - pair.distance / (self.near or 1) for pair in pairs]

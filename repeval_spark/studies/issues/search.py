@@ -51,6 +51,9 @@ _SHARED_IDS = (
     "Some ids are repeated. Where an id's rows differ in vector or label, none of them counts as a duplicate of "
     "another id's row, since dropping that id would lose the rest. To check those rows too, name all the id's columns."
 )
+_MOSTLY_SHARED_IDS = (
+    "most rows share their id with other, different rows, which dropping that id would lose; name all the id's columns"
+)
 _NO_LABELS = "no usable row has a label"
 
 
@@ -61,6 +64,13 @@ class Issues:
     frame: DataFrame  # with the working columns; it may hold kinds that were not asked for
     not_checked: dict[str, str]  # the reason, for each kind that was asked for and cannot be checked
     remarks: list[str]
+
+    def log_warnings(self) -> None:
+        """A DataFrame cannot say what was not checked, so the log does."""
+        for kind, reason in self.not_checked.items():
+            progress.log.warning("%s was not checked, since %s.", kind, reason)
+        for remark in self.remarks:
+            progress.log.warning(remark)
 
 
 def search_for_issues(
@@ -74,7 +84,9 @@ def search_for_issues(
         plan.frames.append(emit(rows.spark, opened, partial(findings_without_search, list(fields)), struct_of(fields)))
     if by_neighbors := kinds - {"unusable", "repeated_id"}:
         plan.add_searches(by_neighbors)
-    if "near_duplicate" in kinds and census.current_duplicates:
+    if "near_duplicate" in kinds and not plan.across_ids:
+        plan.not_checked["near_duplicate"] = _MOSTLY_SHARED_IDS
+    elif "near_duplicate" in kinds and census.current_duplicates and (plan.sharing or len(side.sample) < side.rows):
         plan.remarks.append(_SHARED_IDS)
     frames = plan.frames or [rows.spark.createDataFrame([], struct_of(fields))]
     return Issues(with_plain_text(reduce(type(frames[0]).union, frames)), plan.not_checked, plan.remarks)
@@ -88,6 +100,9 @@ class _Plan:
         self.frames: list[DataFrame] = []
         self.not_checked: dict[str, str] = {}
         self.remarks: list[str] = []
+        self.sharing = side.sample.columns["shares_id"].true_count  # sampled rows whose id also names other rows
+        # Where an id usually has several rows, one that has a single row is still a thing of its own.
+        self.across_ids = 2 * self.sharing <= len(side.sample)
         self._subject = Subject([], True, table=side.table, roles=rows.roles(), settings=settings, usable=side.rows)
 
     def add_searches(self, kinds: set[str]) -> None:
@@ -182,6 +197,7 @@ class _Plan:
             scale.spacing,
             lengths,
             classes,
+            self.across_ids,
         )
         self.frames.append(found.mapInArrow(findings, struct_of(fields)))
 
