@@ -13,7 +13,7 @@ from repeval_spark.metrics import METRICS
 from repeval_spark.metrics.registry import results_of
 from repeval_spark.options.compress import stages_of
 from repeval_spark.options.settings import Settings
-from repeval_spark.studies import contest, probing
+from repeval_spark.studies import contest, probing, similarity
 
 ROWS = 2_000
 _METRICS = [METRICS[name] for name in ("retrieval_ndcg", "sdl", "mdl", "probe_loss")]
@@ -35,6 +35,8 @@ def trial(seed: int, real: Real) -> dict[str, str]:
     made = {"old": vectors, "shuffled": shuffled}
     made |= {name: vectors + 0.5 * spread * rng.normal(size=vectors.shape) for name in ("noisy", "as noisy")}
     blocks = {name: as_block(each, seed, label=labels) for name, each in made.items()}
+    origin = similarity.with_origin(blocks["old"]).columns["origin"]
+    blocks = {name: each.changed(columns=each.columns | {"origin": origin}) for name, each in blocks.items()}
     for name, text in (("int8", "int8"), ("pca", f"pca:{vectors.shape[1] // 6}")):
         blocks[name] = Compression.fitted(stages_of(text), blocks["old"])(blocks["old"])
 
@@ -44,7 +46,7 @@ def trial(seed: int, real: Real) -> dict[str, str]:
         "settings": settings,
         "platform": SimpleNamespace(spark=None),
     }
-    names = ["rankings", "curves", "labels", "slicings"]
+    names = ["rankings", "curves", "labels", "slicings", "neighbor_lists"]
     subjects = {
         name: Subject(names, False, table=MemoryTable(each), sides=len(blocks), patterns=Counter(), **given)
         for name, each in blocks.items()

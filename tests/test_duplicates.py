@@ -131,6 +131,7 @@ def spoilt_gaussians():
         "an unscaled feature": (np.column_stack([plain, rng.choice([0, 2_000], 5_000)]), 0),
         "long rows": (np.where(first, 1_000 * plain, plain), 0),
         "an unscaled category": (np.hstack([plain, 2_000 * np.eye(50)[rng.integers(50, size=5_000)]]), 0),
+        "unscaled features of an entity": (np.hstack([1_000 * plain[np.arange(5_000) // 5, :8], plain[:, 8:12]]), 0),
         "tight clusters": (blobs(5_000, 8, 60, spread=0.05)[0], 0),
     }
 
@@ -140,6 +141,28 @@ def test_distinct_rows_are_not_near_copies(case):
     vectors, expected = spoilt_gaussians()[case]
     rows = block(vectors.astype(np.float32)).ordered("sample")
     assert len(rows) - len(thinned(rows, duplicate_distance(rows, len(rows)).distance)) == expected
+
+
+def test_unscaled_features_are_seen_in_a_sample_that_holds_no_two_rows_of_an_entity():
+    rng = np.random.default_rng(0)
+    sample = block(np.hstack([1_000 * rng.normal(size=(2_000, 16)), rng.normal(size=(2_000, 16))]))
+    assert duplicate_distance(sample, 20_000_000).distance < 1
+
+
+def test_short_vectors_are_not_copies_of_each_other(frame):
+    vectors = np.random.default_rng(0).normal(size=(3_000, 96))
+    vectors[:450] /= 20
+    assert listed(frame(id=np.arange(3_000), embedding=vectors), kinds="near_duplicate").empty
+
+
+@pytest.mark.core
+def test_a_view_that_changes_before_the_result_is_read_loses_nothing(spark, delta):
+    vectors = blobs(100, 16)[0]
+    table = delta(id=np.arange(200), embedding=np.tile(vectors, (2, 1)))
+    spark.sql(f"CREATE OR REPLACE TEMP VIEW changing AS SELECT * FROM delta.`{table}`")
+    kept = rs.deduplicate("changing")
+    spark.sql(f"DELETE FROM delta.`{table}` WHERE id < 100")
+    assert kept.count() == 100
 
 
 def test_only_the_marker_rows_are_listed(frame, either_path):

@@ -212,3 +212,9 @@ def test_a_later_run_may_add_show_and_a_label_but_not_change_the_ids(frame, run,
     code, _, err = run(*argv, "--id", "title", "--dry-run")
     assert code == 2
     assert "holds id as bigint" in err
+
+
+def test_labels_are_not_checked_where_every_thing_has_several(frame, caplog):
+    films = np.arange(200) // 2
+    rs.find_issues(rs.Dataset(frame(id=films, embedding=blobs(100)[0][films], y=np.arange(200) % 5), label="y"))
+    assert "suspect_label was not checked, since every id has its vector under several labels" in caplog.text

@@ -73,6 +73,18 @@ def test_a_query_that_is_a_row_does_not_find_itself(abc, either_path):
     assert searched(abc, abc[:1], pairs, exclude_self=False)["retrieval_ndcg"].value == pytest.approx(SECOND)
 
 
+def test_a_query_that_is_a_row_is_known_under_the_dot_product_too(frame):
+    table = frame(id=list("abc"), embedding=np.float32([[1, 0], [0.9, 0.4], [2, 0]]))
+    report = searched(table, table[:1], {"query_id": ["a"], "doc_id": ["b"]}, distance="dot")
+    assert report["retrieval_ndcg"].value == pytest.approx(SECOND)
+
+
+def test_a_filter_does_not_hide_a_query_that_is_missing_altogether(abc):
+    report = searched(abc, rs.Dataset(abc, where="id < 'c'"), {"query_id": ["a", "c", "gone"], "doc_id": ["b"] * 3})
+    assert report["retrieval_ndcg"].value == 0.5
+    assert report["queries_filtered_out"].value == 1
+
+
 def test_ids_that_are_equal_by_chance_exclude_nothing(frame):
     documents, queries = blobs(40, 6)[0], blobs(30, 6, seed=1)[0]
     queries[0] = documents[0]

@@ -203,6 +203,12 @@ def test_flags_override_a_recorded_ranking(tmp_path):
     ]
 
 
+def test_a_flag_never_makes_two_models_one(tmp_path):
+    sides = {name: rs.Dataset("t", where=f"model = '{name}'") for name in "ab"}
+    with pytest.raises(rs.InputError, match="Each model in the file has its own where"):
+        replayed(tmp_path, "rank", sides, where="x > 9")
+
+
 def test_no_job_sends_the_driver_more_than_its_limit(frame, either_path, monkeypatch):
     vectors, classes = blobs(1_500, 64)
     table = frame(y=classes, **{name: vectors.astype(float) + at / 3 for at, name in enumerate("abcde")})

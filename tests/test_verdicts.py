@@ -101,6 +101,22 @@ def test_a_model_that_lacks_rows_changes_nothing_among_compressed_copies(models)
     assert list(beside.ranking["verdict"]) == ["original", "same", "worse"]
 
 
+def test_a_partial_table_that_comes_first_does_not_take_the_others_labels(models):
+    tables = {"half": models[["id", "y", "half"]].dropna()} | {name: models[["id", "y", name]] for name in "ab"}
+    datasets = {name: rs.Dataset(table, name, label="y") for name, table in tables.items()}
+    three = rs.rank(datasets, **BY_SEARCH)
+    assert list(three.ranking["model"]) == ["b", "a", "half"]
+    assert three.get("retrieval_ndcg", model="a").n_rows == 1_000
+
+
+def test_a_model_with_no_vectors_at_all_comes_last(models, frame):
+    table = models.assign(empty=[[1.0], *[None] * 999])
+    pairs = frame(query_id=np.arange(100), doc_id=np.arange(100))
+    queries = table[:100].assign(a=table["b"][:100], empty=table["b"][:100])
+    report = rs.rank(sides(table, "empty", "a", "b"), queries=queries, relevance=pairs)
+    assert list(report.ranking["model"]) == ["b", "a", "empty"]
+
+
 def test_a_check_for_same_passes_the_leader(models):
     checks = [{"verdict": ["better", "same"], "model": name} for name in "ab"]
     report = rs.rank(sides(models, "a", "b", label="y"), checks=checks, **BY_SEARCH)

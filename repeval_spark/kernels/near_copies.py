@@ -15,13 +15,15 @@ COPY_HASH = "copy_hash"  # the column in which rows with one vector and one labe
 _TILE = 1_024
 _CELL_ROWS = 4_000  # past this, a cell is thinned in parts
 _SAMPLED = 2_000
-_WIDEST = 0.15  # of the radius
+WIDEST = 0.15  # of the radius
+_SCALE_GAP = 10
 _ROUNDING = 1e-6  # of the radius
 _SHRINK = 1.25
 _NEIGHBORS = 20
 _LEAST_THINGS = _NEIGHBORS + 2
 _LARGEST_CROWD = 0.2
 _MOST_COPIES = 50  # where most things would have more unequal copies than this, they are clusters
+_APART = 1.5  # duplicate distances, from a set of copies to the next row
 _CHANCE = 1e-6  # the share of rows that may have a neighbour within the distance by chance
 
 
@@ -90,24 +92,42 @@ def duplicate_distance(sample: Block, rows: int) -> DuplicateDistance:
     distinct = sample.distinct()
     points = distinct.head(_SAMPLED).points.astype(np.float64)
     sampled_share = len(points) / len(distinct) * len(sample) / rows
+    # Features on a far larger scale would hide every difference in the others, so those must agree on their own too.
+    distance = min(_widest_safe(each, sampled_share) for each in (points, *_small_features(points)))
+    return DuplicateDistance(distance, safe=distance > 0)
+
+
+def _small_features(points: np.ndarray) -> list[np.ndarray]:
+    """The points in their features of small scale, if a twentieth or more lie ten times below all the others."""
+    spreads = points.std(axis=0)
+    order = np.argsort(spreads)[np.count_nonzero(spreads == 0) :]
+    counts = np.flatnonzero(spreads[order[1:]] > _SCALE_GAP * spreads[order[:-1]]) + 1
+    if not len(counts := counts[20 * counts >= len(order)]):
+        return []
+    small = points[:, order[: counts[0]]]
+    return [small[np.sort(np.unique(small, axis=0, return_index=True)[1])]]
+
+
+def _widest_safe(points: np.ndarray, sampled_share: float) -> float:
+    """The widest distance that passes every test on these distinct points, or 0."""
     radius = float(np.sqrt(np.median(squared_norms(points - np.median(points, axis=0)))))
     # The whole table is denser than the sample, so more of its rows have a close neighbour by chance.
     chance = _CHANCE * sampled_share
-    distance = _WIDEST * radius
+    distance = WIDEST * radius
     while distance > _ROUNDING * radius:
         leader = leaders(points, np.zeros(len(points), int), distance)
-        if _are_things(points, leader, sampled_share):
+        if _are_things(points, leader, distance, sampled_share):
             allowed = _chance_distance(points[np.unique(leader)], chance)
             if allowed >= distance:
-                return DuplicateDistance(distance)
+                return distance
             # Where no rows were thinned out, no smaller distance would thin them differently.
             if len(np.unique(leader)) == len(points) and allowed > _ROUNDING * radius:
-                return DuplicateDistance(allowed)
+                return allowed
         distance /= _SHRINK
-    return DuplicateDistance(0.0, safe=False)
+    return 0.0
 
 
-def _are_things(points: np.ndarray, leader: np.ndarray, sampled_share: float) -> bool:
+def _are_things(points: np.ndarray, leader: np.ndarray, distance: float, sampled_share: float) -> bool:
     """Whether the leaders can be things and their followers copies, rather than clusters and their members."""
     sizes = np.bincount(leader)
     if np.count_nonzero(sizes) < _LEAST_THINGS or sizes.max() > _LARGEST_CROWD * len(points):
@@ -117,6 +137,10 @@ def _are_things(points: np.ndarray, leader: np.ndarray, sampled_share: float) ->
     followers = leader != np.arange(len(points))
     if not followers.any():
         return True
+    # A set of copies stands apart. A cluster that the distance has cut into pieces does not.
+    to_other_leaders = search(points[leader[followers]], points[~followers], 2)[1][:, 1]
+    if np.median(to_other_leaders) < (_APART * distance) ** 2:
+        return False
     # Copies agree in every feature. Rows that share only some unscaled features differ in the rest as any rows do.
     gaps = np.mean((points[followers] - points[leader[followers]]) ** 2, axis=0)
     return gaps[gaps > points.var(axis=0)].sum() <= gaps.sum() / 2

@@ -65,8 +65,15 @@ def peers(subject: Subject) -> Collection[Subject]:
 
 
 @summary(doing="gathers the judged queries")
-def query_vectors(query_table: Table, judgements: Judgements, subject: Subject) -> Steps[Block]:
+def query_vectors(query_table: Table, table: Table, judgements: Judgements, subject: Subject) -> Steps[Block]:
     """One row for each judged query that has a usable vector."""
+    if query_table.dimension != table.dimension:
+        if 1 in (query_table.dimension, table.dimension):  # as a column with no vector at all has
+            yield [(subject, "usable")]
+        raise InputError(
+            f"The queries have {query_table.dimension} dimensions and the rows that they search have "
+            f"{table.dimension}, in {subject['roles'].embedding!r}. Embed both with one model."
+        )
     size = len(judgements.queries) * query_table.dimension * query_table.number_bytes
     gathered = yield Scan(query_table, {0: Fold(partial(_judged_rows, judgements.queries), size=size)})
     if not sum(map(len, gathered.get(0, []))):
@@ -120,9 +127,13 @@ def finds_itself(judged_lists: Neighbors, query_vectors: Block, judgements: Judg
     """Whether the queries seem to be rows of the table: for most that share an id with a row, that row is nearest."""
     own = _id_hashes(query_vectors)
     testable = namesakes[_places(judgements.queries, own)[0]] & (judgements.gains(own, own) == 0)
-    nearest = judged_lists.squared == judged_lists.squared[:, :1]
-    found = ((judged_lists.codes[:, :, 0] == own[:, None]) & nearest).any(axis=1)
-    return bool(2 * np.count_nonzero(found & testable) > np.count_nonzero(testable))
+    is_own = (judged_lists.codes[:, :, 0] == own[:, None]) & testable[:, None]
+    nearest = is_own & (judged_lists.squared == judged_lists.squared[:, :1])
+    if 2 * np.count_nonzero(nearest) > np.count_nonzero(testable):
+        return True
+    # Under the dot product longer rows come first. A query's product with its own vector gives it away instead.
+    equal = is_own & np.isclose(-judged_lists.squared, query_vectors.norms[:, None] ** 2, rtol=1e-4, atol=0)
+    return judged_lists.dot and bool(2 * np.count_nonzero(equal) > np.count_nonzero(is_own))
 
 
 @summary(passes=0)

@@ -13,8 +13,8 @@ from repeval_spark.options.parsing import option
 from repeval_spark.options.settings import Settings
 
 _MOST_BYTES = 2**20
-_OWN = {"source", "embedding", "vector_format"}  # a flag for these does not reach a model with its own
-_SIDED = {*_OWN, "version", "where", "cluster"}  # the new side of a comparison has flags of its own for these
+# The new side of a comparison has flags of its own for these.
+_SIDED = {"source", "embedding", "vector_format", "version", "where", "cluster"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class Models:
             name: each if isinstance(each, Mapping) else {"embedding": each}
             for name, each in (self.models or {}).items()
         }
+        for key in {key for each in changes.values() for key in each} - set(vars(base)):
+            raise unknown("field of a model called", key, vars(base))
         return {str(name): replace(base, **each) for name, each in changes.items()} or {dataset.ORIGINAL: base}
 
 
@@ -106,11 +108,8 @@ def load_job(path: str | None, flags: Mapping[str, Any], command: str) -> Job:
     differences = _differences(recorded, values, flagged - _SIDED) if isinstance(recorded, dict) else {}
     if isinstance(recorded, dict) and not differences:  # a recorded side that was the old one in every way
         differences = {"version": recorded.get("version")}
-    if isinstance(values.get("models"), dict):
-        values["models"] = {
-            name: _differences(model, values, flagged - _OWN) if isinstance(model, dict) else model
-            for name, model in values["models"].items()
-        }
+    if values.get("models") and isinstance(values["models"], dict) and "models" not in flags:
+        values["models"] = _without_flagged(values["models"], flagged)
     values = {key: value for key, value in (values | dict(flags)).items() if value is not None}
 
     def built(kind: Any) -> Any:
@@ -123,6 +122,19 @@ def load_job(path: str | None, flags: Mapping[str, Any], command: str) -> Job:
     return Job(command, datasets, built(Settings), built(Outputs), built(IssueSettings))
 
 
+def _without_flagged(models: Mapping[str, Any], flagged: set[str]) -> dict[str, Any]:
+    """The models of a file, less the flagged fields on which they all agree. What tells them apart stays."""
+    models = {name: model if isinstance(model, dict) else {"embedding": model} for name, model in models.items()}
+    for key in sorted(flagged):
+        if all(key in model for model in models.values()):
+            first, *others = (model.pop(key) for model in models.values())
+            if any(other != first for other in others):
+                raise InputError(
+                    f"Each model in the file has its own {key}, so a flag for it would change nothing. Edit the file."
+                )
+    return models
+
+
 def _differences(side: Mapping[str, Any], shared: Mapping[str, Any], overridden: set[str]) -> dict[str, Any]:
     """The fields in which a side in a file differs from the file's top level, less those that flags override.
 
@@ -130,7 +142,7 @@ def _differences(side: Mapping[str, Any], shared: Mapping[str, Any], overridden:
     """
     names = [each.name for each in fields(Dataset)]
     for key in side.keys() - set(names):
-        raise unknown("field of a model called", key, names)
+        raise unknown("field of the new side called", key, names)
     own = {key: value for key, value in side.items() if value != shared.get(key) and key not in overridden}
     if "source" in own and "version" in side:  # two tables may be at the same version by chance
         own["version"] = side["version"]

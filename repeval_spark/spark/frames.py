@@ -93,6 +93,11 @@ class SourceFrame:
         """The condition that a row has an id, which is neither null, NaN nor blank."""
         return is_named(F.col("id"), self.type_of("id"))
 
+    def unfiltered_ids(self) -> DataFrame:
+        """The column `id` of every row of the source, whatever `where` says."""
+        source = self.snapshots[0].frame
+        return source.select(columns.as_id(_id_columns(source, self.dataset)).alias("id"))
+
     def derived(self, step: Callable[[DataFrame], DataFrame], costly: bool = False) -> SourceFrame:
         frame = step(self.frame)
         origin = frame if self.origin is self.frame else step(self.origin)

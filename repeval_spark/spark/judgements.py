@@ -1,7 +1,7 @@
 """The tables that say what a search should find: the judgements, and the queries."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -67,23 +67,31 @@ def relevance_frame(spark: SparkSession, settings: Settings) -> DataFrame:
     return frame.select(*(column.alias(name) for name, column in chosen.items())).dropna()
 
 
-def read_judgements(
-    frame: DataFrame, settings: Settings, dimension: int, selected: Sequence[SourceFrame]
-) -> Judgements:
+def filtered_out(sources: Sequence[SourceFrame], selected: Sequence[SourceFrame]) -> DataFrame:
+    """The hashes, as `query`, of the ids that the sources have and that no filter or window selected."""
+
+    def united(frames: Iterable[DataFrame]) -> DataFrame:
+        return reduce(lambda left, right: left.union(right), frames)
+
+    every = united(rows.unfiltered_ids().select(id_hash(rows).alias("query")) for rows in sources)
+    return every.subtract(united(rows.frame.select(id_hash(rows).alias("query")) for rows in selected))
+
+
+def read_judgements(frame: DataFrame, settings: Settings, dimension: int, outside: DataFrame | None) -> Judgements:
     """The judged pairs; past the limits, those of a hash sample of the queries.
 
-    `selected` holds the queries, if a filter or a window chose them. The other judged queries are then left out.
+    The queries in `outside`, which `filtered_out` gives, are left out.
     """
     gain = F.col("gain")
     if settings.passes_over_self:
         gain = F.when(F.col("query") != F.col("document"), gain).otherwise(0.0)
     texts = (F.min(name).alias(name) for name in ("query_text", "document_text"))
     pairs = frame.groupBy("query", "document").agg(F.max(gain).alias("gain"), *texts)
-    if selected:
-        ids = reduce(type(frame).union, (rows.frame.select(id_hash(rows).alias("query")) for rows in selected))
-        pairs = pairs.join(ids.distinct().withColumn("selected", F.lit(True)), "query", "left")
-    else:
+    if outside is None:
         pairs = pairs.withColumn("selected", F.lit(True))
+    else:
+        pairs = pairs.join(outside.withColumn("outside", F.lit(True)), "query", "left")
+        pairs = pairs.withColumn("selected", F.when(F.col("outside").isNull(), True))
     relevant = (F.col("gain") > 0) & F.col("selected").isNotNull()
     by_query = pairs.groupBy("query", "selected").agg(
         F.count(F.when(relevant, 1)).alias("n"), F.min("document_text").alias("first")
@@ -138,19 +146,13 @@ def query_frames(spark: SparkSession, datasets: Mapping[str, Dataset], settings:
     return frames
 
 
-def open_queries(rows: SourceFrame, settings: Settings, dimension: int) -> Table:
+def open_queries(rows: SourceFrame, settings: Settings) -> Table:
     times.check_time_text(rows)
     rows, census = take_census(rows)
     if not census.rows or census.current_duplicates:
         fault = f"{census.current_duplicates:,} repeated ids" if census.rows else "no rows"
         raise InputError(f"queries has {fault}. It needs one row for each query.")
-    table = open_table(with_id_hash(with_keys(rows, census)), census, settings, guess=False)
-    if table.dimension != dimension:
-        raise InputError(
-            f"The queries in {rows.dataset.embedding_name!r} have {table.dimension} dimensions and the rows that they "
-            f"search have {dimension}. Embed both with one model."
-        )
-    return table
+    return open_table(with_id_hash(with_keys(rows, census)), census, settings, guess=False)
 
 
 def _slices_of(spark: SparkSession, data: Dataset, names: Sequence[str]) -> list[str | None]:

@@ -81,10 +81,12 @@ def read_sides(spark: SparkSession, datasets: Sequence[Dataset], settings: Setti
     labelled = [each for each in datasets if each.label]
     if len(labelled) > 1 and len({each.label for each in labelled}) == 1:
         labelled = _holders(spark, labelled[0].label, labelled)
+    # Two sides are scored only on rows that both have. Of three, two may share rows that the first lacks.
+    labelled = [each for each in labelled if each.label == labelled[0].label] if len(datasets) > 2 else labelled[:1]
     frames, now = [], datetime.now(UTC)
     for data in datasets:
         slices = [name if data in each else None for name, each in zip(settings.slice_by, holders, strict=True)]
-        own = replace(data, label=data.label if data in labelled[:1] else None)
+        own = replace(data, label=data.label if data in labelled else None)
         own = own if own.label or own.cluster or any(slices) else replace(own, join=None, join_on=None)
         frames.append(replace(read_rows(spark, own, slices, now=now, paired=True), slices=settings.slice_by))
         if not frames[-1].has("id"):
@@ -141,15 +143,17 @@ def joined(frames: Sequence[SourceFrame]) -> SourceFrame:
             kinds = both.schema["id"].dataType, right.schema["id"].dataType
             both = both.withColumn("id", comparable(F.col("id"), *kinds))
             right = right.withColumn("id", comparable(F.col("id"), *reversed(kinds))).withColumn("present", F.lit(True))
-            shared = [name for name in right.columns if name.startswith("slice_") and name in both.columns]
+            shared = [name for name in right.columns if name.startswith(("slice_", "label")) and name in both.columns]
             right = right.drop(*{"time", "show"} & set(both.columns))
             right = right.withColumnsRenamed(
                 {name: side_column(name, at) for name in ("vector", "cluster", "present", *shared)}
             )
             both = both.join(right, "id", "full")
             earlier = F.coalesce(*(side_column("present", each) for each in range(at)))
-            for name in shared:  # a row that only a later side has still belongs to a slice
-                own, later = (F.col(each).cast("string") for each in (name, side_column(name, at)))
+            for name in shared:  # a row that only a later side has still has its slice and its label
+                own, later = (F.col(each) for each in (name, side_column(name, at)))
+                own_type, later_type = (both.schema[each].dataType for each in (name, side_column(name, at)))
+                own, later = comparable(own, own_type, later_type), comparable(later, later_type, own_type)
                 both = both.withColumn(name, F.when(earlier, own).otherwise(later)).drop(side_column(name, at))
         return both
 

@@ -215,7 +215,7 @@ def _measured(
     tables = [table.side(at) for at in range(len(study.roles))] if len(study.roles) > 1 else [table]
     if study.searches:
         shared["judgements"] = judgements.read_judgements(
-            study.searches[0], settings, max(each.dimension for each in tables), _selected_queries(study, sides)
+            study.searches[0], settings, max(each.dimension for each in tables), _unselected_queries(study, sides)
         )
     subjects: dict[str, Subject] = {}
     shared["peers"] = subjects.values()  # a view, which will hold them all
@@ -235,7 +235,7 @@ def _measured(
         if copy:
             facts |= copies.copy_of(subjects[variant], copy)
         elif study.searches and (queries := study.searches[1].get(variant)):
-            facts["query_table"] = judgements.open_queries(queries, settings, own.dimension)
+            facts["query_table"] = judgements.open_queries(queries, settings)
         if not study.alone and not roles.has("cluster") and settings.estimator is None and len(settings.k or ()) != 1:
             facts |= _shared_k(tables, study, borrows=bool(subjects))
         subjects[copy or variant] = study.subject(roles, metrics, **shared, **facts)
@@ -243,12 +243,12 @@ def _measured(
     return subjects, metrics
 
 
-def _selected_queries(study: Study, sides: Sides) -> list[SourceFrame]:
-    """The tables of queries, if a filter or a window has narrowed them. Otherwise, none."""
-    own = list(study.searches[1].values()) if study.searches else []
-    if own:
-        return own if any(each.dataset.where for each in own) else []
-    return [sides.rows] if sides.window or any(each.where for each in study.datasets) else []
+def _unselected_queries(study: Study, sides: Sides) -> DataFrame | None:
+    """The queries that a filter or a window has left out, if there is one."""
+    if own := list(study.searches[1].values()) if study.searches else []:
+        return judgements.filtered_out(own, own) if any(each.dataset.where for each in own) else None
+    narrowed = sides.window or any(each.where for each in study.datasets)
+    return judgements.filtered_out(study.frames, [sides.rows]) if narrowed else None
 
 
 def _shared_k(tables: Sequence[Table], study: Study, borrows: bool) -> dict[str, Any]:

@@ -25,9 +25,10 @@ from repeval_spark.studies.neighbors import current_rows
 def deduplicate(data: Dataset | Any, **settings: Any) -> DataFrame:
     """The source's rows and columns as a Spark DataFrame, less the duplicates.
 
-    Every row that is dropped has a kept row with its label within the duplicate distance. Rows with no usable vector
-    are kept. The settings are those of `find_issues`, of which `kinds` and `every_row` change nothing here. The search
-    runs each time the result is read.
+    Every row that is dropped has a kept row with its label within the duplicate distance. With `time`, that holds of
+    each id's latest row, and its earlier rows stay or go with it. Rows with no usable vector are kept. The settings are
+    those of `find_issues`, of which `kinds` and `every_row` change nothing here. The search runs each time the result
+    is read.
 
     >>> clean = rs.deduplicate(rs.Dataset("ml.train", "vector", label="intent"), distance="cosine")
     """
@@ -41,7 +42,9 @@ def deduplicate(data: Dataset | Any, **settings: Any) -> DataFrame:
         whole = whole.derived(lambda frame: frame.withColumn("id", F.lit(None).cast("long")))
     whole = without_markers(whole, False)
     rows, census = current_rows(whole.derived(lambda frame: frame.drop("source_row")), "rows")
-    issues = search_for_issues(rows, census, own, {"near_duplicate", "repeated_id"}, shared)
+    # The result reads the source again. If that could have changed by then, the search must see the same rows.
+    may_change = not whole.pinned or bool(whole.stamps)
+    issues = search_for_issues(rows, census, own, {"near_duplicate", "repeated_id"}, shared, live=may_change)
     issues.log_warnings()
 
     kind = F.col("kind")

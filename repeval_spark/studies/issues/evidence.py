@@ -14,7 +14,7 @@ from repeval_spark.kernels.cells import Cells
 from repeval_spark.kernels.clusterings import text_codes
 from repeval_spark.kernels.label_votes import FoldedProbe
 from repeval_spark.kernels.matches import Matches
-from repeval_spark.kernels.near_copies import COPY_HASH, with_copy_hash
+from repeval_spark.kernels.near_copies import COPY_HASH, WIDEST, with_copy_hash
 from repeval_spark.kernels.outliers import Spacing, mean_distances
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.wire import Batches
@@ -85,8 +85,7 @@ class Evidence:
         spacing = mean_distances(others.query, np.sqrt(others.squared), len(rows))
         is_copy &= found.keys < rows.keys[found.query]
         if self.guarded:
-            # Where distinct rows lie this close, as rarely rated items do near the origin, only equal ones are copies.
-            is_copy &= (found.squared == 0) | ~(spacing < _CLEAR_GAP * self.near)[found.query]
+            is_copy &= found.squared <= self._local_limits(rows, spacing)[found.query] ** 2
         copies = found.where(is_copy)
         offsets = np.searchsorted(copies.query, np.arange(len(rows) + 1)).astype(np.int32)
         suggested, label_score = self._label_scores(others)
@@ -101,6 +100,12 @@ class Evidence:
         }
         carried = {name: rows.columns.get(name, pa.nulls(len(rows), pa.string())) for name in ("id", *_CARRIED)}
         yield pa.RecordBatch.from_pydict(carried | measured)
+
+    def _local_limits(self, rows: Block, spacing: np.ndarray) -> np.ndarray:
+        """How near each row's copies must be. The table's distance is too wide where distinct rows lie densely."""
+        # Short vectors are all near each other, whatever their directions.
+        limits = np.full(len(rows), np.inf) if rows.cosine else WIDEST * rows.columns["norm"].to_numpy()
+        return np.where(spacing < _CLEAR_GAP * self.near, 0.0, limits)
 
     def _label_scores(self, others: Matches) -> tuple[np.ndarray, np.ndarray]:
         """Each row's likeliest other class and its score. Rows with its own id do not vote."""

@@ -74,11 +74,16 @@ class Issues:
 
 
 def search_for_issues(
-    rows: SourceFrame, census: Census, own: IssueSettings, kinds: set[str], settings: Settings
+    rows: SourceFrame, census: Census, own: IssueSettings, kinds: set[str], settings: Settings, live: bool = False
 ) -> Issues:
-    """Measure the sample, and plan the search of `rows` for these `kinds`."""
+    """Measure the sample, and plan the search of `rows` for these `kinds`.
+
+    A small table is read once, here. With `live`, it is read again with the result, as a large one is.
+    """
     settings = replace(settings, max_invalid=1)
-    side, opened = open_keyed(collapsed(rows, census), Census(census.rows, duplicate_ids=0), "rows", settings)
+    at_most = max(census.rows, limits.DRIVER_ROWS + 1) if live else census.rows
+    side, opened = open_keyed(collapsed(rows, census), Census(at_most, duplicate_ids=0), "rows", settings)
+    side = replace(side, table=opened) if live else side
     plan, fields = _Plan(rows, side, own, settings), working_fields(rows)
     if "unusable" in kinds or ("repeated_id" in kinds and census.current_duplicates):
         plan.frames.append(emit(rows.spark, opened, partial(findings_without_search, list(fields)), struct_of(fields)))
@@ -158,10 +163,14 @@ class _Plan:
             reason = f"the label has more than {MOST_LABELS:,} classes"
         elif not self._labelled():
             reason = _NO_LABELS
+        elif self.side.sample.columns["several_labels"].false_count == 0:
+            reason = "every id has its vector under several labels, and its neighbours can agree with only one"
         elif len(labels.values) < 2:
             reason = "the label has only one class"
         else:
             sample = thinned(self._summary("labelled_sample"), scale.near.distance)
+            if sample.columns["several_labels"].true_count:
+                self.remarks.append("The labels of an id that has one vector under several labels were not checked.")
             codes, probe = text_codes(sample.columns["label"], labels.values), None
             if len(labels.values) <= limits.CLASSES:
                 progress.step("Fitting the probes")
