@@ -157,10 +157,12 @@ def test_junk_among_recommender_factors_is_found_and_popular_items_are_not(frame
     assert len(flagged - set(range(len(items)))) >= 30
 
 
+@pytest.mark.core
 def test_rows_that_are_only_too_long_are_outliers(frame):
     vectors = texts(1_000)[0]
     vectors[:25] *= 20
-    assert set(range(25)) <= of_kind(frame(id=np.arange(1_000), embedding=vectors), "outlier")
+    issues = rs.find_issues(frame(id=np.arange(1_000), embedding=vectors)).toPandas()
+    assert set(range(25)) <= set(issues.loc[issues["kind"] == "outlier", "id"])
 
 
 @pytest.mark.parametrize(

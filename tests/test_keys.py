@@ -228,6 +228,17 @@ def test_no_job_sends_the_driver_more_than_its_limit(frame, either_path, monkeyp
     assert max(sizes) < 2 * limits.RESULT_BYTES < sum(sizes)
 
 
+def test_a_scan_whose_functions_would_overflow_a_plan_takes_several_jobs(frame, monkeypatch):
+    table, settings = frame(embedding=blobs(500)[0]), {"metrics": ["rankme", "mean_cosine"], "baseline": False}
+    expected = rs.evaluate(table, **settings)
+    jobs, real = [], SparkTable._scanned
+    monkeypatch.setattr(SparkTable, "_scanned", lambda table, parts: jobs.append(len(parts)) or real(table, parts))
+    monkeypatch.setattr(limits, "DRIVER_ROWS", 0)
+    monkeypatch.setattr(limits, "PLAN_BYTES", 0)
+    assert_same_figures(rs.evaluate(table, **settings), expected)
+    assert jobs == [1] * 4
+
+
 @pytest.mark.slow
 def test_five_wide_models_of_doubles_are_ranked(spark, tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(20_000) % 4

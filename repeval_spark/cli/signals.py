@@ -46,10 +46,17 @@ def stoppable() -> Iterator[None]:
 def own_jobs(spark: Any) -> Iterator[None]:
     """Tag the jobs that start inside, so that a signal cancels these and no others of a shared session."""
     tag = f"repeval-{uuid4().hex}"
-    owner = spark if is_connect(spark) else spark.sparkContext
-    add, remove = (owner.addTag, owner.removeTag) if is_connect(spark) else (owner.addJobTag, owner.removeJobTag)
-    add(tag)
-    _listen(partial(_cancel, spark, tag))  # again, since Spark takes SIGINT for itself when it starts
+    if is_connect(spark):
+        spark.addTag(tag)
+        remove, cancel = spark.removeTag, partial(spark.interruptTag, tag)
+    else:
+        context = spark.sparkContext
+        context.addJobTag(tag)
+        remove, cancel = (
+            context.removeJobTag,
+            partial(_cancel_and_wait, context, context._jvm.Thread.currentThread(), tag),
+        )
+    _listen(cancel)  # again, since Spark takes SIGINT for itself when it starts
     try:
         yield
     finally:
@@ -71,19 +78,23 @@ def _stop(cancel: Callable[[], None], number: int, _: object) -> None:
     _install(dict.fromkeys(_SIGNALS, signal.SIG_IGN))  # a second signal must not cut the clean-up short
     logging.disable()  # Py4J logs the interruption with its trace
     # This thread's connection to Spark is in mid-call.
-    cancelling = threading.Thread(target=cancel, daemon=True)
+    cancelling = threading.Thread(target=_attempt, args=(cancel,), daemon=True)
     cancelling.start()
     cancelling.join(_PATIENCE)
     raise Stopped(number)
 
 
-def _cancel(spark: Any, tag: str) -> None:
+def _attempt(cancel: Callable[[], None]) -> None:
     with suppress(Exception):  # the signal may have ended Spark too
-        if is_connect(spark):
-            spark.interruptTag(tag)
-            return
-        spark.sparkContext.cancelJobsWithTag(tag)
-        tracker = spark.sparkContext.statusTracker()
-        while set(tracker.getActiveJobsIds()) & set(tracker._jtracker.getJobIdsForTag(tag)):
-            time.sleep(0.05)
-        time.sleep(0.5)  # a cancelled task may still be writing
+        cancel()
+
+
+def _cancel_and_wait(context: Any, java_thread: Any, tag: str) -> None:
+    """Cancel until the run's thread in the JVM has left Spark: a write that is being planned has no job yet."""
+    while True:
+        in_spark = any("org.apache.spark" in frame.toString() for frame in java_thread.getStackTrace())
+        context.cancelJobsWithTag(tag)
+        if not in_spark:
+            break
+        time.sleep(0.05)
+    time.sleep(0.5)  # a cancelled task may still be writing

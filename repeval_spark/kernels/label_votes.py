@@ -24,9 +24,10 @@ _SOFTENED = 0.8  # the probe has learnt the wrong labels too, and is surer than 
 class FoldedProbe:
     """A linear probe for each fold, fitted on the other folds. Equal vectors share a fold."""
 
-    weights: np.ndarray  # (folds, dimension, classes)
+    weights: np.ndarray  # (folds, dimension, classes), in float32, since they travel to every task
     offsets: np.ndarray  # (folds, classes)
     origin: np.ndarray
+    scale: float
 
     @staticmethod
     def fitted(sample: Block, labels: np.ndarray, classes: int) -> FoldedProbe:
@@ -36,7 +37,7 @@ class FoldedProbe:
         origin = sample.points.mean(axis=0, dtype=np.float64, where=kept[:, None])
         scale = np.sqrt(squared_norms(sample.points[kept] - origin).mean()) or 1.0
         rows, folds = ((sample.points[kept] - origin) / scale).astype(np.float32), _folds(sample)[kept]
-        weights, offsets = np.zeros((_FOLDS, sample.dimension, classes)), np.zeros((_FOLDS, classes))
+        weights, offsets = np.zeros((_FOLDS, sample.dimension, classes), np.float32), np.zeros((_FOLDS, classes))
         labels = labels[kept]
 
         def fit(fold: int) -> LogisticRegression:
@@ -47,14 +48,14 @@ class FoldedProbe:
             offsets[fold] = -1e4
             offsets[fold, model.classes_[0]] = 0
             seen = model.classes_[-len(model.coef_) :]  # of two classes, only the second has weights
-            weights[fold][:, seen], offsets[fold, seen] = model.coef_.T / scale, model.intercept_
-        return FoldedProbe(weights, offsets, origin)
+            weights[fold][:, seen], offsets[fold, seen] = model.coef_.T, model.intercept_
+        return FoldedProbe(weights, offsets, origin, float(scale))
 
     def opinions(self, block: Block, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's own class and its likeliest others, and their probabilities."""
         odds, folds = np.empty((len(block), self.offsets.shape[1])), _folds(block)
         for fold in range(_FOLDS):
-            scores = (block.points[folds == fold] - self.origin) @ self.weights[fold] + self.offsets[fold]
+            scores = (block.points[folds == fold] - self.origin) / self.scale @ self.weights[fold] + self.offsets[fold]
             odds[folds == fold] = special.softmax(_SOFTENED * scores, axis=1)
         own = np.take_along_axis(odds, labels[:, None], 1)
         np.put_along_axis(odds, labels[:, None], 0, 1)

@@ -21,6 +21,7 @@ from repeval_spark.spark import columns, times
 from repeval_spark.spark.census import take_census, with_keys
 from repeval_spark.spark.frames import SourceFrame, read_rows
 from repeval_spark.spark.ids import matching_text, readable_text
+from repeval_spark.spark.keeper import require_scratch_outside
 from repeval_spark.spark.locations import quoted
 from repeval_spark.spark.snapshot import open_snapshot
 from repeval_spark.spark.table import open_table
@@ -50,7 +51,9 @@ def relevance_frame(spark: SparkSession, settings: Settings) -> DataFrame:
     """
     named = [*(settings.query_id or ()), *(settings.doc_id or ()), settings.grade or ""]
     known = " ".join(map(str, [*named, *_GRADE_NAMES, *(name for names in _ID_NAMES.values() for name in names)]))
-    frame = open_snapshot(spark, settings.relevance, None, partial(mentions, known)).frame
+    snapshot = open_snapshot(spark, settings.relevance, None, partial(mentions, known))
+    require_scratch_outside(spark, settings.scratch, [snapshot])
+    frame = snapshot.frame
     ids = {
         "query": _id_parts(frame, "query_id", settings.query_id),
         "document": _id_parts(frame, "doc_id", settings.doc_id),
@@ -141,6 +144,7 @@ def query_frames(spark: SparkSession, datasets: Mapping[str, Dataset], settings:
             frames[name] = read_rows(spark, own, _slices_of(spark, own, settings.slice_by))
         except InputError as error:
             raise InputError(f"In queries: {error}") from None
+        require_scratch_outside(spark, settings.scratch, frames[name].snapshots)
         if not frames[name].has("id") or not frames[name].has("vector"):
             raise InputError("queries needs an id and an embedding. Give it as a Dataset that names them.")
     return frames

@@ -52,6 +52,24 @@ class LabelCheck:
     probe: FoldedProbe | None
 
 
+def as_references(classes: Sequence[str], block: Block) -> Block:
+    """The block with the columns that are needed of a neighbour. `classes` is empty if labels are not checked."""
+    block = with_copy_hash(block)
+    if not classes:
+        return block
+    return block.changed(columns=block.columns | {"class": pa.array(text_codes(block.columns["label"], classes))})
+
+
+def as_queries(labels: LabelCheck | None, regions: Cells, block: Block) -> Block:
+    """The block with the columns that are needed of a row that is judged. A region's rows are deduplicated together."""
+    block = as_references(labels.classes if labels else (), block)
+    added = {"region": pa.array(regions.of(block.points)), "norm": pa.array(block.norms)}
+    if labels and labels.probe:
+        likely, odds = labels.probe.opinions(block, block.columns["class"].to_numpy().clip(0))
+        added |= {"likely": list_array(likely), "odds": list_array(odds)}
+    return block.changed(columns=block.columns | added)
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """Turns the rows' neighbours into one row of evidence for each."""
@@ -59,25 +77,7 @@ class Evidence:
     near: float  # the duplicate distance
     guarded: bool  # whether that distance came from the data, and so may be too wide for the densest places
     spacing: Spacing | None
-    labels: LabelCheck | None
-    regions: Cells  # rows of one region are deduplicated together
-
-    def references(self, block: Block) -> Block:
-        """The block with the columns that are needed of a neighbour."""
-        block = with_copy_hash(block)
-        if self.labels is None:
-            return block
-        classes = text_codes(block.columns["label"], self.labels.classes)
-        return block.changed(columns=block.columns | {"class": pa.array(classes)})
-
-    def queries(self, block: Block) -> Block:
-        """The block with the columns that are needed of a row that is judged."""
-        block = self.references(block)
-        added = {"region": pa.array(self.regions.of(block.points)), "norm": pa.array(block.norms)}
-        if self.labels and self.labels.probe:
-            likely, odds = self.labels.probe.opinions(block, block.columns["class"].to_numpy().clip(0))
-            added |= {"likely": list_array(likely), "odds": list_array(odds)}
-        return block.changed(columns=block.columns | added)
+    class_sizes: np.ndarray | None  # None if labels are not checked
 
     def __call__(self, found: Matches) -> Batches:
         rows, is_copy = found.asking, found.squared <= self.near**2
@@ -110,17 +110,17 @@ class Evidence:
     def _label_scores(self, others: Matches) -> tuple[np.ndarray, np.ndarray]:
         """Each row's likeliest other class and its score. Rows with its own id do not vote."""
         rows = others.asking
-        if self.labels is None or self.spacing is None:
+        if self.class_sizes is None or self.spacing is None:
             return np.full(len(rows), -1), np.zeros(len(rows))
         own, theirs = rows.columns["class"].to_numpy(), others.columns["class"].to_numpy()
         strangers = rows.columns["id_hash"].to_numpy()[others.query] != others.columns["id_hash"].to_numpy()
         voting = (theirs >= 0) & strangers & (others.ranks < label_votes.VOTERS)
         shares = label_votes.vote_shares(others.query[voting], np.sqrt(others.squared[voting]), self.spacing.usual)
         opinions = [(others.query[voting], theirs[voting], shares)]
-        if self.labels.probe:
+        if "odds" in rows.columns:
             classes, odds = (rows.columns[name].flatten().to_numpy() for name in ("likely", "odds"))
             opinions.append((np.arange(len(rows)).repeat(len(odds) // len(rows)), classes, odds))
-        suggested, scores = label_votes.suspicion(own, opinions, self.labels.sizes)
+        suggested, scores = label_votes.suspicion(own, opinions, self.class_sizes)
         # A thing with several labels has a row for each, and its neighbours can agree with only one of them.
         checked = (own >= 0) & ~rows.columns["several_labels"].to_numpy(zero_copy_only=False)
         return np.where(checked, suggested, -1), np.where(checked, scores, 0.0)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -27,12 +28,15 @@ from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.identical_rows import collapsed
 from repeval_spark.spark.join import Task, join
 from repeval_spark.spark.join_plan import Side
+from repeval_spark.spark.session import as_view, is_connect
 from repeval_spark.spark.table import emit
 from repeval_spark.studies.issues.evidence import (
     QUERY_COLUMNS,
     REFERENCE_COLUMNS,
     Evidence,
     LabelCheck,
+    as_queries,
+    as_references,
     evidence_fields,
 )
 from repeval_spark.studies.issues.findings import Findings, findings_without_search
@@ -94,6 +98,9 @@ def search_for_issues(
     elif "near_duplicate" in kinds and census.current_duplicates and (plan.sharing or len(side.sample) < side.rows):
         plan.remarks.append(_SHARED_IDS)
     frames = plan.frames or [rows.spark.createDataFrame([], struct_of(fields))]
+    if len(frames) > 2 and is_connect(rows.spark):
+        # Each search of a small table carries its rows twice, and more than one could pass the limit of a plan.
+        frames = [as_view(frame, uuid4().hex) for frame in frames]
     return Issues(with_plain_text(reduce(type(frames[0]).union, frames)), plan.not_checked, plan.remarks)
 
 
@@ -185,18 +192,18 @@ class _Plan:
         """Add one neighbour join, and the findings of these kinds that it gives."""
         near, deduplicating = scale.near.distance, bool(kinds & DUPLICATE_KINDS)
         regions = _regions(scale.things.sample, side.rows // _REGION_ROWS + 1 if deduplicating else 1)
-        evidence = Evidence(near, self.own.duplicate_distance is None, scale.spacing, labels, regions)
+        classes: Sequence[str] = labels.classes if labels else ()
+        evidence = Evidence(near, self.own.duplicate_distance is None, scale.spacing, labels.sizes if labels else None)
         task = Task(
             VOTERS + 1, evidence, struct_of(evidence_fields(self.rows)), QUERY_COLUMNS, REFERENCE_COLUMNS, near=near
         )
-        queries = replace(side, table=side.table.mapped(evidence.queries), thinned=scale.things)
-        references = replace(queries, table=side.table.mapped(evidence.references))
+        queries = replace(side, table=side.table.mapped(partial(as_queries, labels, regions)), thinned=scale.things)
+        references = replace(queries, table=side.table.mapped(partial(as_references, classes)))
         found = join(self.rows.spark, queries, references, self.settings.recall, task)
         if deduplicating:
             tasks = min(2 * len(regions.centres), _MOST_TASKS)
             found = found.repartition(tasks, "region").sortWithinPartitions("region", "key")
         fields = working_fields(self.rows)
-        classes: Sequence[str] = labels.classes if labels else ()
         findings = Findings(
             frozenset(kinds),
             list(fields),
