@@ -76,9 +76,10 @@ def representatives(rows: Block, cells: np.ndarray, distance: float) -> np.ndarr
     labels, kept = _label_hashes(rows), []
     for _, members_of_cell in members(cells[order]):
         cell = order[members_of_cell]
-        for _, members_of_part in members(_parts(rows.points[cell], distance)):
-            part = cell[members_of_part]
-            kept.append(part[leaders(rows.points[part], labels[part], distance) == np.arange(len(part))])
+        points = Block(rows.vectors[cell], rows.keys[cell], rows.cosine).points  # one cell at a time spares memory
+        for _, part in members(_parts(points, distance)):
+            is_leader = leaders(points[part], labels[cell[part]], distance) == np.arange(len(part))
+            kept.append(cell[part[is_leader]])
     return np.concatenate(kept)
 
 

@@ -51,7 +51,8 @@ class Task:
         """References in these cells, ready to be searched."""
         if self.near is not None:
             kept = representatives(references, cells, self.near)
-            references, cells = references.take(kept), cells[kept]
+            if len(kept) < len(references):
+                references, cells = references.take(kept), cells[kept]
         return Shard.of(references, cells, self.k, self.dot, self.apart_by)
 
 
