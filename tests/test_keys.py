@@ -136,11 +136,9 @@ def test_assignments_of_a_rewritten_parquet_file_are_refused(frame, tmp_path):
         asked_in_time.collect()
 
 
-def test_files_that_only_spark_can_list_are_watched_too(spark, frame, tmp_path, monkeypatch):
+def test_files_that_only_spark_can_list_are_watched_too(spark, frame, tmp_path):
     write_rows(frame, path := tmp_path / "rows.parquet", 0)
-    with monkeypatch.context() as hidden:
-        hidden.setattr("repeval_spark.spark.file_stamps.os.path.exists", lambda _: False)
-        stamps = FileStamps.of(spark, [Location(f"file:{path}")])
+    stamps = FileStamps.of(spark, [Location(f"file:{path}")], at_hand=False)
     assert stamps.host is None
     stamps.require_unchanged(spark)
     os.utime(path, (0, 0))

@@ -15,12 +15,13 @@ from repeval_spark.report import store
 from repeval_spark.report.console import Grid
 from repeval_spark.report.record import Run, Source
 from repeval_spark.results import Result, number
+from repeval_spark.spark.columns import struct_of
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.ids import hash_inputs
 from repeval_spark.spark.keeper import keeping
 from repeval_spark.spark.locations import Location
 from repeval_spark.studies.issues.find import issues_of, kinds_of
-from repeval_spark.studies.issues.kinds import public_fields, struct_of
+from repeval_spark.studies.issues.kinds import public_fields
 from repeval_spark.studies.issues.search import Issues
 
 COLUMNS = ("name", "run_id", "run_at", "id", "kind", "score", "suggested_label", "duplicate_of", "detail")

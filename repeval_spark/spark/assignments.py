@@ -14,7 +14,7 @@ from repeval_spark.engine import Table
 from repeval_spark.kernels import silhouettes
 from repeval_spark.kernels.block import NOISE, Block
 from repeval_spark.kernels.moments import GroupMoments
-from repeval_spark.spark.columns import with_plain_text
+from repeval_spark.spark.columns import struct_of, with_plain_text
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.table import SparkTable, emit
 from repeval_spark.spark.wire import Batches
@@ -32,7 +32,7 @@ def assignments(rows: SourceFrame, table: Table, measured: Measured, cluster_typ
         "cluster": T.StringType(),
         "silhouette_squared": T.DoubleType(),
     }
-    schema = T.StructType([T.StructField(*each) for each in fields.items()])
+    schema = struct_of(fields)
     frame = emit(rows.spark, table, partial(_rows, measured.fitted.clustering.names, measured.moments, kept), schema)
     return with_plain_text(frame.withColumn("cluster", F.col("cluster").cast(cluster_type)))
 

@@ -1,6 +1,7 @@
 """Finding the columns that play each role, and checking their types before anything is read."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
@@ -67,6 +68,11 @@ def as_id(parts: list[Found]) -> Column:
         if not isinstance(part.type, T.AtomicType | T.StructType):
             raise part.refused("id", "It must hold single values, such as text or numbers.")
     return parts[0].column if len(parts) == 1 else F.struct(*(part.column.alias(part.name) for part in parts))
+
+
+def struct_of(fields: Mapping[str, T.DataType]) -> T.StructType:
+    """The fields as a schema."""
+    return T.StructType([T.StructField(*each) for each in fields.items()])
 
 
 def is_hashable(kind: T.DataType) -> bool:

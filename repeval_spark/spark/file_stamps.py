@@ -24,8 +24,9 @@ class FileStamps:
     host: str | None  # the machine whose disk holds the files; None where only Spark can list them
 
     @staticmethod
-    def of(spark: SparkSession, files: Sequence[Location]) -> FileStamps:
-        if files[0].local and os.path.exists(files[0].local):
+    def of(spark: SparkSession, files: Sequence[Location], at_hand: bool) -> FileStamps:
+        """`at_hand` says whether this process can see the files on its own disk."""
+        if at_hand:
             return FileStamps(files, _on_disk(files), socket.gethostname())
         return FileStamps(files, _listed(spark, files), None)
 

@@ -17,6 +17,7 @@ from repeval_spark.kernels.block import Block
 from repeval_spark.kernels.counts import Counts
 from repeval_spark.options import estimators
 from repeval_spark.spark import counting
+from repeval_spark.spark.columns import struct_of
 from repeval_spark.spark.locations import quoted
 from repeval_spark.spark.table import SparkTable, emit, fields_of
 from repeval_spark.spark.wire import Batches
@@ -45,7 +46,7 @@ class SparkPlatform:
         fields = fields_of(table)
 
         def predicted(source: Table) -> DataFrame:
-            frame = self._features(source, T.StructType([T.StructField(*each) for each in fields.items()]), raw)
+            frame = self._features(source, struct_of(fields), raw)
             # In one struct, so that no column of a model's can clash with these.
             frame = frame.select(F.struct(*frame.columns).alias(_ROW))
             for column, model in models.items():

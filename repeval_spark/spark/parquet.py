@@ -69,7 +69,7 @@ def read_parquet(
             f"{root} is neither a Delta table nor Parquet. In Python, load it first and pass the result, as in "
             f"rs.Dataset({next(loaders, _LOADERS['.csv'])}). For the command, save that with pandas' to_parquet."
         )
-    stamps = FileStamps.of(spark, data)
+    stamps = FileStamps.of(spark, data, _at_hand(data))
     groups = defaultdict(list)
     for file, footer in zip(data, _footers(spark, data, wanted), strict=True):
         groups[footer, *_partitioning(root, file)].append(file)

@@ -21,7 +21,7 @@ from repeval_spark.options.dataset import Dataset, as_dataset
 from repeval_spark.options.settings import Settings
 from repeval_spark.spark import join_plan, times
 from repeval_spark.spark.census import take_census, with_keys
-from repeval_spark.spark.columns import with_plain_text
+from repeval_spark.spark.columns import struct_of, with_plain_text
 from repeval_spark.spark.failures import explained
 from repeval_spark.spark.frames import SourceFrame, read_rows
 from repeval_spark.spark.join import Task, join
@@ -85,7 +85,7 @@ def nearest_neighbors(
         "rank": T.IntegerType(),
         "distance": T.DoubleType(),
     }
-    schema = T.StructType([T.StructField(*each) for each in fields.items()])
+    schema = struct_of(fields)
     columns, apart_by = ("id", "id_hash"), "id_hash" if exclude_self else None
     task = Task(k, partial(_listed, settings.dot), schema, columns, columns, settings.dot, apart_by)
     return with_plain_text(join(spark, asking, stored, settings.recall, task))

@@ -34,8 +34,3 @@ def working_fields(rows: SourceFrame) -> dict[str, T.DataType]:
         "id_hash": T.LongType(),
         "row_key": T.LongType(),
     }
-
-
-def struct_of(fields: dict[str, T.DataType]) -> T.StructType:
-    """The fields as a schema."""
-    return T.StructType([T.StructField(*each) for each in fields.items()])

@@ -23,7 +23,7 @@ from repeval_spark.kernels.outliers import Lengths
 from repeval_spark.metrics.health import Census
 from repeval_spark.options.issues import IssueSettings
 from repeval_spark.options.settings import Settings
-from repeval_spark.spark.columns import with_plain_text
+from repeval_spark.spark.columns import struct_of, with_plain_text
 from repeval_spark.spark.frames import SourceFrame
 from repeval_spark.spark.identical_rows import collapsed
 from repeval_spark.spark.join import Task, join
@@ -40,7 +40,7 @@ from repeval_spark.studies.issues.evidence import (
     evidence_fields,
 )
 from repeval_spark.studies.issues.findings import Findings, findings_without_search
-from repeval_spark.studies.issues.kinds import DUPLICATE_KINDS, struct_of, working_fields
+from repeval_spark.studies.issues.kinds import DUPLICATE_KINDS, working_fields
 from repeval_spark.studies.issues.scale import LEAST_ROWS, Scale, by_direction, measure_scale
 from repeval_spark.studies.neighbors import open_keyed
 
